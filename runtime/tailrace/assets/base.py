@@ -1,0 +1,82 @@
+"""What the engine asks of a source and of a sink.
+
+Every method blocks, and is called in a worker thread. Building an asset does no I/O and imports
+nothing heavy, because planning builds them all.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from tailrace_contracts import Contract
+
+WriteMode = Literal["error", "overwrite", "append", "merge"]
+
+
+class Scan(NamedTuple):
+    """Rows as a source holds them, before any is checked."""
+
+    frame: pl.LazyFrame
+    file: str | None = None  # For the `source_file` of rejects.
+    first_row: int = 1  # The `source_row` of the frame's first row.
+
+
+class Source(ABC):
+    @property
+    @abstractmethod
+    def location(self) -> str:
+        """Where the data is: absolute, and free of credentials."""
+
+    @abstractmethod
+    def read(self, contract: Contract, scratch: Path) -> list[Scan]:
+        """Open the data, one scan for each file. `scratch` lasts until the rows are checked."""
+
+    def version(self) -> str | None:
+        """A cheap token that changes when the data does, or None if there is no such thing."""
+        return None
+
+
+class Delivery(NamedTuple):
+    """Rows on their way to a sink."""
+
+    frame: pl.LazyFrame
+    file: Path | None  # A Parquet or Arrow file of exactly these rows, to link instead of encoding.
+    key: str  # The same for every attempt at this write, and for no other write. Hex digits.
+
+
+class Staged(Protocol):
+    def publish(self) -> None:
+        """Make the rows visible, all at once and durably."""
+
+
+class Sink(ABC):
+    write_mode: WriteMode
+
+    @property
+    @abstractmethod
+    def location(self) -> str:
+        """Where the data goes: absolute, and free of credentials."""
+
+    @property
+    def checkpoint_suffix(self) -> Literal[".parquet", ".arrow"]:
+        """The format in which a step should store rows that this sink will take."""
+        return ".arrow"
+
+    @property
+    def caveat(self) -> str | None:
+        """What a reader may see during a publish, if it is not atomic."""
+        return None
+
+    @abstractmethod
+    def stage(self, delivery: Delivery) -> AbstractContextManager[Staged]:
+        """Write the rows where no reader sees them. Leaving the context drops what is unpublished.
+
+        Staging and publishing one key again must leave each row there once, in every write mode,
+        however far an earlier try got before its process died.
+        """
