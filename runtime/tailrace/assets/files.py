@@ -1,0 +1,72 @@
+"""The plugins that are file formats: `csv`, `parquet` and the rest."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from tailrace.assets.base import Sink, Source
+from tailrace.assets.codec import Codec
+from tailrace.assets.filesink import FileOptions
+from tailrace.assets.formats import FORMATS
+from tailrace.assets.local.sinks import LocalFileSink, LocalFolderSink
+from tailrace.assets.local.source import LocalSource
+from tailrace.errors import ConfigurationError
+from tailrace.options import parse_options, refuse_unknown
+from tailrace.secrets import MASK
+
+Options = TypeVar("Options", bound=FileOptions)
+
+
+def source(given: Mapping[str, object], where: str) -> Source:
+    options, codec = _parse(FileOptions, given, where)
+    return LocalSource(options.path, codec, where)
+
+
+def sink(given: Mapping[str, object], where: str) -> Sink:
+    options, codec = _parse(FileOptions, given, where)
+    _check_writable(options, codec, where)
+    location = os.path.normpath(Path(options.path).expanduser().absolute())
+    if _is_folder(options.path):
+        return LocalFolderSink(location + os.sep, options, codec)
+    return LocalFileSink(location, options, codec)
+
+
+def _parse(kind: type[Options], given: Mapping[str, object], where: str) -> tuple[Options, Codec]:
+    plugin = str(given["plugin"])
+    of_format = FORMATS[plugin].__struct_encode_fields__
+    refuse_unknown(given, [*kind.__struct_encode_fields__, *of_format], where)
+    own = {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in given.items()
+        if name not in of_format
+    }
+    options = parse_options(kind, own, where)
+    if not options.path:
+        raise ConfigurationError(f"{where}: 'path' is empty. Name a file or a folder.")
+    theirs = {name: value for name, value in given.items() if name in of_format}
+    return options, Codec(plugin, parse_options(FORMATS[plugin], theirs, where))
+
+
+def _check_writable(options: FileOptions, codec: Codec, where: str) -> None:
+    options.check_mode(where)
+    if not codec.format.writable:
+        writable = ", ".join(name for name, kind in FORMATS.items() if kind.writable)
+        raise ConfigurationError(
+            f"{where}: plugin {codec.plugin!r} reads but cannot write. Choose from: {writable}."
+        )
+    if "*" in options.path.replace(MASK, ""):
+        raise ConfigurationError(
+            f"{where}: a pattern can be read but not written. Give a file, or a folder with '/'."
+        )
+    if options.partition_by and not _is_folder(options.path) and not options.path.endswith(MASK):
+        raise ConfigurationError(f"{where}: 'partition_by' needs a folder. End 'path' with '/'.")
+    if options.partition_by and options.write_mode == "merge":
+        raise ConfigurationError(
+            f"{where}: write_mode 'merge' cannot be used with 'partition_by'. To replace one "
+            "partition, overwrite its own folder, such as 'orders/day={day}/'."
+        )
+
+
+def _is_folder(path: str) -> bool:
+    return path.endswith(("/", os.sep))

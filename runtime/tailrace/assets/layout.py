@@ -1,0 +1,87 @@
+"""How files are named in a folder, on any store.
+
+A part's name says that Tailrace wrote it, when, and for which delivery. So a folder needs no
+manifest, and holds nothing that would trip another reader.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
+from typing import NamedTuple, Self
+from urllib.parse import quote, unquote
+
+from tailrace.assets.formats import FORMATS
+from tailrace.errors import PermanentError
+
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+_PART = re.compile(r"(?:[^/=]+=[^/]*/)*tailrace-(?P<number>\d{8})-(?P<key>[0-9a-f]+)\.[a-z]+")
+_DATA_SUFFIXES = {suffix for kind in FORMATS.values() for suffix in kind.suffixes} | {
+    *(".avro", ".orc", ".db", ".duckdb", ".sqlite", ".gz", ".bz2", ".xz", ".zip", ".zst")
+}
+
+
+class Folder(NamedTuple):
+    """The data files in a folder, by their paths from it."""
+
+    location: str
+    parts: list[str]
+    foreign: list[str]
+
+    @classmethod
+    def of(cls, location: str, names: Iterable[str]) -> Self:
+        data = [name for name in sorted(names) if is_visible(name) and _is_data(name)]
+        parts = [name for name in data if is_part(name)]
+        return cls(location, parts, [name for name in data if not is_part(name)])
+
+    @property
+    def delivered(self) -> set[str]:
+        """The keys of the deliveries that the parts came from."""
+        return {found["key"] for found in map(_PART.fullmatch, self.parts) if found}
+
+    def next_part(self, key: str, suffix: str) -> str:
+        numbers = [int(found["number"]) for found in map(_PART.fullmatch, self.parts) if found]
+        return f"tailrace-{max(numbers, default=0) + 1:08}-{key}{suffix}"
+
+    def refuse_foreign(self, write_mode: str) -> None:
+        if self.foreign:
+            raise PermanentError(
+                f"Cannot {write_mode} {self.location}: it holds data files that Tailrace did not "
+                f"write there, such as {self.foreign[0]!r}. Move them, or use another folder."
+            )
+
+
+def is_part(name: str) -> bool:
+    return _PART.fullmatch(name) is not None
+
+
+def is_visible(name: str) -> bool:
+    """False for what data tools agree to skip, and for the lock files of spreadsheets."""
+    return not any(
+        step.startswith((".", "~$")) or (step.startswith("_") and "=" not in step)
+        for step in name.split("/")
+    )
+
+
+def has_suffix(name: str, suffixes: tuple[str, ...]) -> bool:
+    return name.lower().removesuffix(".gz").endswith(suffixes)
+
+
+def _is_data(name: str) -> bool:
+    return PurePosixPath(name).suffix.lower() in _DATA_SUFFIXES
+
+
+def partition_path(values: Mapping[str, str | None]) -> str:
+    return "".join(
+        f"{quote(column, safe='')}={NULL_PARTITION if value is None else quote(value, safe='')}/"
+        for column, value in values.items()
+    )
+
+
+def partition_values(path: str) -> dict[str, str | None]:
+    pairs = (step.partition("=") for step in path.split("/")[:-1])
+    return {
+        unquote(column): None if value == NULL_PARTITION else unquote(value)
+        for column, equals, value in pairs
+        if equals
+    }

@@ -1,0 +1,61 @@
+"""File system operations that survive power loss."""
+
+import ctypes
+import errno
+import os
+import shutil
+import sys
+from pathlib import Path
+
+CAN_EXCHANGE = sys.platform in ("linux", "darwin")
+
+
+def sync(path: Path) -> None:
+    """Flush a file's bytes, or a folder's names."""
+    if sys.platform == "win32" and path.is_dir():
+        return  # Windows cannot open a folder.
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folders(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folders(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync(folder.parent)
+
+
+def replace(staged: Path, target: Path) -> None:
+    """Rename over the target. It keeps its permissions, so private data stays private."""
+    if target.exists():
+        shutil.copymode(target, staged)
+    staged.replace(target)
+    sync(target.parent)
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # Another device, or a file system with no links.
+        shutil.copy2(source, target)
+
+
+def exchange(one: Path, other: Path) -> bool:
+    """Swap two folders in one step. False if the system or the file system cannot."""
+    if not CAN_EXCHANGE:
+        return False
+    libc = ctypes.CDLL(None, use_errno=True)
+    swap, here = 2, -100  # RENAME_EXCHANGE or RENAME_SWAP, and AT_FDCWD.
+    if hasattr(libc, "renameat2"):
+        failed = libc.renameat2(here, bytes(one), here, bytes(other), swap)
+    elif hasattr(libc, "renamex_np"):
+        failed = libc.renamex_np(bytes(one), bytes(other), swap)
+    else:
+        return False
+    code = ctypes.get_errno()
+    if failed and code not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+        raise OSError(code, os.strerror(code), str(other))
+    return not failed

@@ -1,0 +1,83 @@
+"""Read a file, a folder or a glob."""
+
+from __future__ import annotations
+
+import glob
+import os
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tailrace.assets.base import Scan, Source
+from tailrace.assets.codec import Codec
+from tailrace.assets.layout import has_suffix, is_visible
+from tailrace.errors import PermanentError, suggest
+
+if TYPE_CHECKING:
+    from tailrace_contracts import Contract
+
+
+class LocalSource(Source):
+    def __init__(self, path: str, codec: Codec, where: str) -> None:
+        self._given = os.path.expanduser(path)  # noqa: PTH111
+        self._start = Path.cwd()
+        self._path = self._start / self._given
+        self._codec = codec
+        self._where = where
+
+    @property
+    def location(self) -> str:
+        return os.path.normpath(self._path)
+
+    def read(self, contract: Contract, scratch: Path) -> list[Scan]:
+        files = self._files()
+        if not files:
+            raise PermanentError(f"{self._where}: {self._why_nothing()}")
+        return [
+            self._codec.read(file, file.as_posix(), contract, scratch / str(position))
+            for position, file in enumerate(files)
+        ]
+
+    def version(self) -> str:
+        stats = ((file, file.stat()) for file in self._files())
+        stamps = [(str(file), stat.st_size, stat.st_mtime_ns) for file, stat in stats]
+        return sha256(repr(stamps).encode()).hexdigest()[:32]
+
+    def _files(self) -> list[Path]:
+        if self._path.exists():  # Even if its name looks like a pattern.
+            matches = [self._path]
+        else:
+            names = glob.glob(self._given, root_dir=self._start, recursive=True)  # noqa: PTH207
+            matches = [self._start / name for name in names]
+        suffixes = self._codec.format.suffixes
+        files = {match for match in matches if not match.is_dir()}
+        for folder in set(matches) - files:
+            names = list_files(folder)
+            files.update(folder / n for n in names if is_visible(n) and has_suffix(n, suffixes))
+        return sorted(files)
+
+    def _why_nothing(self) -> str:
+        if self._path.is_dir():
+            wanted = " or ".join(self._codec.format.suffixes)
+            return (
+                f"the folder {self.location} holds no {wanted} file. Check the asset's 'path' "
+                "and 'plugin'. To read files with other endings, give a pattern such as '*.txt'."
+            )
+        if glob.has_magic(self._given):
+            return f"no file matches {self.location}. Check the pattern in the asset's 'path'."
+        hint = suggest(self._path.name, (file.name for file in self._path.parent.glob("*")))
+        return f"{self.location} does not exist. Create it, or correct the asset's 'path'." + (
+            f" {hint}" if hint.startswith("Did you mean") else ""
+        )
+
+
+def list_files(folder: Path) -> list[str]:
+    """Every file beneath a folder. One that cannot be listed is an error, not an empty one."""
+    names = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir():
+                names.append(entry.name)
+            elif is_visible(entry.name):
+                names.extend(f"{entry.name}/{name}" for name in list_files(Path(entry)))
+    return names
