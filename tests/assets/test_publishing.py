@@ -24,6 +24,10 @@ def parquet(folder, shape, mode="error", **more):
     return {"plugin": "parquet", "path": f"{folder}/{shape}", **mode_options(mode), **more}
 
 
+def names(folder):
+    return sorted(entry.name for entry in folder.iterdir())
+
+
 def ids(folder, shape):
     path = Path(folder, shape)
     return sorted(pl.read_parquet(path)["id"]) if path.exists() else None
@@ -61,7 +65,7 @@ def test_rows_that_are_staged_and_not_published_leave_no_trace(tmp_path, shape):
     with pytest.raises(pl.exceptions.InvalidOperationError):
         write(options, people(2).lazy().with_columns(pl.col("name").cast(int)))
     assert ids(tmp_path, shape) == [1]
-    assert os.listdir(tmp_path) == [shape.rstrip("/")]
+    assert names(tmp_path) == [shape.rstrip("/")]
 
 
 def crash_states(folder, action, monkeypatch):
@@ -182,7 +186,7 @@ def test_overwrite_leaves_only_the_new_parts_and_keeps_what_is_not_data(tmp_path
     (tmp_path / "people/README").write_text("Ours")
     (tmp_path / "people").chmod(0o750)
     write(options, people(3, 4))
-    assert sorted(os.listdir(tmp_path / "people")) == ["README", "id=3", "id=4"]
+    assert names(tmp_path / "people") == ["README", "id=3", "id=4"]
     assert len(list(tmp_path.rglob("*.parquet"))) == 2
     assert (tmp_path / "people").stat().st_mode & 0o777 == 0o750
 

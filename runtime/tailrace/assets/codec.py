@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from tailrace.assets.base import Delivery, Scan
 from tailrace.assets.formats import Format
 from tailrace.assets.layout import partition_path, partition_values
 from tailrace.assets.local.disk import link_or_copy
-from tailrace.assets.writing import check_columns, combine, misfit, require_columns
+from tailrace.assets.writing import check_columns, check_schemas, combine, require_columns
 
 if TYPE_CHECKING:
     import polars as pl
@@ -39,14 +40,25 @@ class Codec(msgspec.Struct, frozen=True):
         import polars as pl
 
         scratch.mkdir(parents=True, exist_ok=True)
-        scan = self.format.read(file, contract, scratch)._replace(file=origin)
-        if values := partition_values(origin):
-            present = scan.frame.collect_schema()
-            added = {
-                name: pl.lit(v, pl.String) for name, v in values.items() if name not in present
-            }
-            return scan._replace(frame=scan.frame.with_columns(**added))
-        return scan
+        in_path = {name.casefold(): value for name, value in partition_values(origin).items()}
+        values = {
+            column.name: in_path[name.casefold()]
+            for column in contract.columns
+            for name in (column.name, *column.aliases)
+            if name.casefold() in in_path
+        }
+        if not values:
+            return self.format.read(file, contract, scratch)._replace(file=origin)
+        columns = [replace(c, required=False) if c.name in values else c for c in contract.columns]
+        scan = self.format.read(file, replace(contract, columns=tuple(columns)), scratch)
+        present = {name.casefold() for name in scan.frame.collect_schema()}
+        added = [
+            pl.lit(values[column.name], pl.String).alias(column.name)
+            for column in contract.columns
+            if column.name in values
+            and present.isdisjoint(name.casefold() for name in (column.name, *column.aliases))
+        ]
+        return scan._replace(frame=scan.frame.with_columns(added), file=origin)
 
     def write(self, delivery: Delivery, file: Path) -> None:
         has_default_options = self.format == type(self.format)(lazy=self.format.lazy)
@@ -90,8 +102,8 @@ class Codec(msgspec.Struct, frozen=True):
         """Rewrite `new` to begin with the held rows, less those whose keys it has."""
         incoming = self._cells(new)
         kept = [self._cells(file) for file in held]
-        for file in held:
-            self.check_fit(file, new, location)
+        for rows in kept:
+            self._check_fit(rows, incoming, location)
         kept = [rows for rows in kept if rows.collect_schema()]
         rows = combine(kept, incoming, keys if incoming.collect_schema() else ())
         combined = new.with_name(f"combined-{new.name}")
@@ -106,14 +118,16 @@ class Codec(msgspec.Struct, frozen=True):
 
     def check_fit(self, held: Path, new: Path, location: str) -> None:
         """Refuse rows that readers could not take together with those in `held`."""
-        old, incoming = self._cells(held).collect_schema(), self._cells(new).collect_schema()
-        if old and incoming:  # JSON with no rows has no columns either.
-            check_columns(old.names(), incoming.names(), location)
+        self._check_fit(self._cells(held), self._cells(new), location)
+
+    def _check_fit(self, held: pl.LazyFrame, new: pl.LazyFrame, location: str) -> None:
+        old, incoming = held.collect_schema(), new.collect_schema()
+        if not old or not incoming:  # JSON with no rows has no columns either.
+            return
         if self.plugin in ("parquet", "arrow"):
-            for name, kind in old.items():
-                if incoming[name] != kind:
-                    fault = f"column {name!r} is {kind} there and {incoming[name]} in the new rows"
-                    raise misfit(location, fault)
+            check_schemas(old, incoming, location)
+        else:
+            check_columns(old.names(), incoming.names(), location)
 
     def _cells(self, file: Path) -> pl.LazyFrame:
         """A file's cells as they are stored, so that writing them back changes none."""

@@ -1,6 +1,7 @@
 """The plugins that are file formats: `csv`, `parquet` and the rest."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +12,9 @@ from tailrace.assets.filesink import FileOptions
 from tailrace.assets.formats import FORMATS
 from tailrace.assets.local.sinks import LocalFileSink, LocalFolderSink
 from tailrace.assets.local.source import LocalSource
+from tailrace.assets.s3.bucket import S3Options
+from tailrace.assets.s3.sinks import s3_sink
+from tailrace.assets.s3.source import S3Source
 from tailrace.errors import ConfigurationError
 from tailrace.options import parse_options, refuse_unknown
 from tailrace.secrets import MASK
@@ -19,17 +23,37 @@ Options = TypeVar("Options", bound=FileOptions)
 
 
 def source(given: Mapping[str, object], where: str) -> Source:
+    if _is_remote(given, where):
+        return S3Source(*_parse(S3Options, given, where), where)
     options, codec = _parse(FileOptions, given, where)
     return LocalSource(options.path, codec, where)
 
 
 def sink(given: Mapping[str, object], where: str) -> Sink:
+    if _is_remote(given, where):
+        remote, codec = _parse(S3Options, given, where)
+        _check_writable(remote, codec, where)
+        return s3_sink(remote, codec, where)
     options, codec = _parse(FileOptions, given, where)
     _check_writable(options, codec, where)
     location = os.path.normpath(Path(options.path).expanduser().absolute())
     if _is_folder(options.path):
         return LocalFolderSink(location + os.sep, options, codec)
     return LocalFileSink(location, options, codec)
+
+
+def _is_remote(given: Mapping[str, object], where: str) -> bool:
+    path = str(given.get("path"))
+    if path == MASK:  # A secret, at planning: only the other options can tell.
+        return bool(
+            given.keys() & {*S3Options.__struct_fields__} - {*FileOptions.__struct_fields__}
+        )
+    scheme = re.match(r"(\w{2,})://", path)
+    if scheme and scheme[1] != "s3":
+        raise ConfigurationError(
+            f"{where}: 'path' cannot begin with {scheme[0]}. Give a local path or s3://BUCKET/KEY."
+        )
+    return scheme is not None
 
 
 def _parse(kind: type[Options], given: Mapping[str, object], where: str) -> tuple[Options, Codec]:

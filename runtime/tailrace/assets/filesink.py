@@ -30,16 +30,11 @@ class FileSink(Sink):
     def checkpoint_suffix(self) -> Literal[".parquet", ".arrow"]:
         return self.codec.checkpoint_suffix
 
-    @property
-    def needs_marker(self) -> bool:
-        """Whether a repeated write must be recognised. Overwriting or merging twice is harmless."""
-        return self.write_mode in ("error", "append")
-
     def encode_file(self, delivery: Delivery, held: Sequence[Path], scratch: Path) -> Path:
         """One file of the rows that are held and the rows delivered."""
         check_keys(delivery.frame, self.options.keys, self.location)
         # It has no data suffix, so that no reader's glob matches it.
-        staged = scratch / ("rows.gz" if self.location.endswith(".gz") else "rows")
+        staged = scratch / ("rows.gz" if self.options.path.endswith(".gz") else "rows")
         self.codec.write(delivery, staged)
         if held:
             self.codec.add(held, staged, self.options.keys, self.location)
@@ -63,7 +58,7 @@ class FileSink(Sink):
     def _admit(self, folder: Folder) -> None:
         if self.write_mode == "error" and (folder.parts or folder.foreign):
             raise occupied(self.location)
-        if not self.needs_marker:
+        if not self.options.needs_marker:
             folder.refuse_foreign(self.write_mode)
         if self.write_mode != "overwrite":
             for part in folder.parts:

@@ -39,6 +39,9 @@ class Folder(NamedTuple):
         """The keys of the deliveries that the parts came from."""
         return {found["key"] for found in map(_PART.fullmatch, self.parts) if found}
 
+    def parts_of(self, key: str) -> list[str]:
+        return [name for name in self.parts if PurePosixPath(name).stem.endswith(f"-{key}")]
+
     def next_part(self, key: str, suffix: str) -> str:
         numbers = [int(found["number"]) for found in map(_PART.fullmatch, self.parts) if found]
         return f"tailrace-{max(numbers, default=0) + 1:08}-{key}{suffix}"

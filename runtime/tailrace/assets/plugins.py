@@ -10,7 +10,11 @@ from tailrace.errors import ConfigurationError, suggest
 
 ENTRY_POINTS = "tailrace.assets"
 
-_BUILT_IN = dict.fromkeys(FORMATS, "tailrace.assets.files")
+_BUILT_IN = {
+    **dict.fromkeys(FORMATS, "tailrace.assets.files"),
+    "memory": "tailrace.assets.memory",
+    "sql": "tailrace.assets.sql",
+}
 
 
 class Plugin(Protocol):

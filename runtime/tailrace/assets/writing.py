@@ -21,6 +21,11 @@ class AssetOptions(msgspec.Struct, frozen=True, kw_only=True):
     write_mode: WriteMode = "error"
     keys: tuple[str, ...] = ()
 
+    @property
+    def needs_marker(self) -> bool:
+        """Whether a repeated write must be recognised. Overwriting or merging twice is harmless."""
+        return self.write_mode in ("error", "append")
+
     def check_mode(self, where: str) -> None:
         if self.write_mode == "merge" and not self.keys:
             raise ConfigurationError(
@@ -44,8 +49,8 @@ ALREADY_PUBLISHED = Ready(lambda: None)
 
 def occupied(location: str) -> PermanentError:
     return PermanentError(
-        f"{location} already holds data, and the asset's write_mode is 'error' (the default). "
-        "Set write_mode to 'overwrite', 'append' or 'merge', or write somewhere else."
+        f"Cannot write {location}: it already holds data, and the asset's write_mode is 'error' "
+        "(the default). Set write_mode to 'overwrite', 'append' or 'merge', or write elsewhere."
     )
 
 
@@ -80,6 +85,14 @@ def check_columns(held: Sequence[str], incoming: Sequence[str], location: str) -
         sides = {"it": set(held) - set(incoming), "the new rows": set(incoming) - set(held)}
         faults = [f"only in {side}: {sorted(names)}" for side, names in sides.items() if names]
         raise misfit(location, f"the columns differ ({'; '.join(faults)})")
+
+
+def check_schemas(held: pl.Schema, incoming: pl.Schema, location: str) -> None:
+    check_columns(held.names(), incoming.names(), location)
+    for name, kind in held.items():
+        if incoming[name] != kind:
+            fault = f"column {name!r} is {kind} there and {incoming[name]} in the new rows"
+            raise misfit(location, fault)
 
 
 def misfit(location: str, fault: str) -> PermanentError:

@@ -26,7 +26,7 @@ class LocalFileSink(FileSink):
                     f"Cannot write the file {self.location}: it is a folder. To write a folder of "
                     "parts, give 'path' as text that ends in '/'."
                 )
-            if self.needs_marker and workspace.has_receipt(delivery.key):
+            if self.options.needs_marker and workspace.has_receipt(delivery.key):
                 yield Ready(partial(disk.sync, target.parent))
                 return
             if self.write_mode == "error" and target.exists():
@@ -37,7 +37,7 @@ class LocalFileSink(FileSink):
             yield Ready(partial(self._publish, workspace, staged, delivery.key))
 
     def _publish(self, workspace: Workspace, staged: Path, key: str) -> None:
-        if self.needs_marker:
+        if self.options.needs_marker:
             workspace.publish_with_receipt(staged, key)
         else:
             disk.replace(staged, workspace.target)
@@ -48,11 +48,11 @@ class LocalFileSink(FileSink):
 class LocalFolderSink(FileSink):
     @property
     def caveat(self) -> str | None:
-        if disk.CAN_EXCHANGE or (not self.options.partition_by and self.needs_marker):
+        if disk.CAN_EXCHANGE or (not self.options.partition_by and self.options.needs_marker):
             return None
         return (
             "This system cannot exchange two folders. When several parts change at once, the "
-            "folder is missing between two renames; after a crash there, the next write restores it."
+            "folder is missing between two renames; after a crash, the next write restores it."
         )
 
     @contextmanager
@@ -66,7 +66,9 @@ class LocalFolderSink(FileSink):
                 )
             folder = Folder.of(self.location, list_files(target) if target.exists() else ())
             key = delivery.key
-            if self.needs_marker and (key in folder.delivered or workspace.has_receipt(key)):
+            if self.options.needs_marker and (
+                key in folder.delivered or workspace.has_receipt(key)
+            ):
                 yield Ready(partial(disk.sync, target.parent))
                 return
             parts = self.encode_parts(delivery, folder, target.joinpath, workspace.staging)
@@ -76,24 +78,22 @@ class LocalFolderSink(FileSink):
 
     def _publish(self, workspace: Workspace, folder: Folder, parts: dict[str, Path]) -> None:
         target = workspace.target
-        replaced = [] if self.needs_marker else folder.parts
+        replaced = [] if self.options.needs_marker else folder.parts
         if self.write_mode == "merge" and len(replaced) > 1:
             workspace.write_receipts(folder.delivered)  # The names that prove these are going.
-        names = [*parts, *replaced]
-        if target.exists() and len(replaced) <= 1 and not any("/" in name for name in names):
-            [(name, staged)] = parts.items()
+        names = [*replaced, *parts]
+        is_flat = all("/" not in name and name.endswith(self.codec.suffix) for name in names)
+        if target.exists() and is_flat and len(replaced) <= 1:
             # Under the old part's name, a reader that has listed the folder still finds its file.
-            if not replaced or Path(replaced[0]).suffix == self.codec.suffix:
-                disk.replace(staged, target / (replaced[0] if replaced else name))
-            else:
-                _replace_folder(workspace, parts, set(replaced))
+            [staged] = parts.values()
+            disk.replace(staged, target / names[0])
         else:
-            _replace_folder(workspace, parts, set(replaced))
+            _replace_folder(workspace, parts, replaced)
         if self.write_mode == "overwrite":
             workspace.drop_receipts()
 
 
-def _replace_folder(workspace: Workspace, parts: dict[str, Path], replaced: set[str]) -> None:
+def _replace_folder(workspace: Workspace, parts: dict[str, Path], replaced: list[str]) -> None:
     """Build the folder's next state beside it, from links, and swap the two."""
     target, successor = workspace.target, workspace.staging / "folder"
     if target.exists():

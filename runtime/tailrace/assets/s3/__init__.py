@@ -1,0 +1,1 @@
+"""Files and folders in S3-compatible storage."""

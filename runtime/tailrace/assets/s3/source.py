@@ -1,0 +1,85 @@
+"""Read an object, a folder or a glob, by way of local copies."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tailrace.assets.base import Scan, Source
+from tailrace.assets.codec import Codec
+from tailrace.assets.layout import has_suffix, is_visible
+from tailrace.assets.s3.bucket import THREADS, Bucket, S3Options, locate, open_bucket
+from tailrace.errors import PermanentError
+
+if TYPE_CHECKING:
+    from tailrace_contracts import Contract
+
+
+class S3Source(Source):
+    def __init__(self, options: S3Options, codec: Codec, where: str) -> None:
+        self._options = options
+        self._codec = codec
+        self._where = where
+
+    @property
+    def location(self) -> str:
+        return locate(self._options)
+
+    def read(self, contract: Contract, scratch: Path) -> list[Scan]:
+        scratch.mkdir(parents=True, exist_ok=True)
+        with open_bucket(self._options, f"Cannot read {self.location}") as bucket:
+            keys = sorted(self._objects(bucket))
+            files = [scratch / f"{at}.copy{_ending(key)}" for at, key in enumerate(keys)]
+            with ThreadPoolExecutor(THREADS) as pool:
+                list(pool.map(bucket.download, keys, files))
+        if not keys:
+            raise PermanentError(
+                f"{self._where}: there is no {self._codec.plugin} file at {self.location}. "
+                "Upload it, or correct the asset's 'path'."
+            )
+        origin = f"s3://{self._options.bucket}/"
+        return [
+            self._codec.read(file, origin + key, contract, scratch / str(at))
+            for at, (key, file) in enumerate(zip(keys, files, strict=True))
+        ]
+
+    def version(self) -> str:
+        with open_bucket(self._options, f"Cannot read {self.location}") as bucket:
+            return sha256(repr(sorted(self._objects(bucket).items())).encode()).hexdigest()[:32]
+
+    def _objects(self, bucket: Bucket) -> dict[str, str]:
+        path = self._options.key
+        if path and not path.endswith("/") and (stored := bucket.describe(path)):
+            return {path: stored.etag}
+        if magic := re.search(r"[*?[]", path):
+            found, pattern = bucket.list(path[: magic.start()]), path.split("/")
+            return {key: etag for key, etag in found.items() if _matches(key.split("/"), pattern)}
+        folder = f"{path.rstrip('/')}/" if path else ""
+        return {
+            key: etag
+            for key, etag in bucket.list(folder).items()
+            if is_visible(key.removeprefix(folder)) and has_suffix(key, self._codec.format.suffixes)
+        }
+
+
+def _matches(steps: Sequence[str], pattern: Sequence[str]) -> bool:
+    """As in a local glob: only `**` crosses folders, and no wildcard takes a hidden name."""
+    if not steps or not pattern:
+        return not steps and not pattern
+    if not steps[0] or (steps[0].startswith(".") and not pattern[0].startswith(".")):
+        return False
+    if pattern[0] == "**":
+        rest = pattern[1:] or ["*"]
+        return _matches(steps, rest) or _matches(steps[1:], pattern)
+    return fnmatchcase(steps[0], pattern[0]) and _matches(steps[1:], pattern[1:])
+
+
+def _ending(key: str) -> str:
+    """A key's suffixes, which formats look at. The rest of a key is not safe as a local path."""
+    found = re.search(r"(\.\w{1,8}){1,2}$", key)
+    return found[0] if found else ""

@@ -1,0 +1,123 @@
+"""Where a database is, and what a source and a sink need from a connection to it."""
+
+from __future__ import annotations
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from tailrace.errors import ConfigurationError, PermanentError
+from tailrace.extras import require
+from tailrace.secrets import MASK
+
+if TYPE_CHECKING:
+    import polars as pl
+
+BATCH_CELLS = 500_000
+
+_SQLITE = re.compile(r"sqlite(?:\+\w+)?:///(?P<path>.+)", re.DOTALL)
+_POSTGRESQL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://(?P<rest>.*)", re.DOTALL)
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def listed(columns: Sequence[str]) -> str:
+    return ", ".join(map(quote, columns))
+
+
+def batch_rows(width: int) -> int:
+    return max(BATCH_CELLS // max(width, 1), 1)
+
+
+def refuse_repeated(columns: Sequence[str], location: str) -> None:
+    if repeated := {name for name in columns if columns.count(name) > 1}:
+        raise PermanentError(
+            f"Cannot read {location}: the query has more than one column named "
+            f"{min(repeated)!r}. Rename them with AS."
+        )
+
+
+class Table(NamedTuple):
+    name: str
+    schema: str | None = None
+
+    def __str__(self) -> str:
+        return ".".join(quote(part) for part in (self.schema, self.name) if part)
+
+
+class Transaction(ABC):
+    """It rolls back unless `commit` is called."""
+
+    parameter: ClassVar[str]  # What a statement writes before a parameter's number.
+
+    @abstractmethod
+    def execute(self, statement: str, *values: object) -> list[Any]: ...
+
+    @abstractmethod
+    def commit(self) -> None: ...
+
+    @abstractmethod
+    def lock(self, table: Table) -> None:
+        """Wait for other loads of a table, which need not exist, and keep them out to the end."""
+
+    @abstractmethod
+    def columns(self, table: Table) -> list[str]:
+        """A table's columns, or none if there is no such table."""
+
+    @abstractmethod
+    def column_type(self, kind: pl.DataType) -> str: ...
+
+    @abstractmethod
+    def copy_in(self, table: Table, rows: pl.LazyFrame) -> None: ...
+
+    @abstractmethod
+    def copy_out(self, query: str, parameters: Mapping[str, Any], scratch: Path) -> pl.LazyFrame:
+        """Spool a query's rows to `scratch`, so that memory does not grow with them."""
+
+    def fold(self, name: str) -> str:
+        """The form in which the database compares quoted names."""
+        return name
+
+
+class Database(NamedTuple):
+    url: str
+    start: Path  # Where a relative path begins.
+
+    @property
+    def location(self) -> str:
+        if found := _SQLITE.fullmatch(self.url):
+            return f"sqlite:///{self._file(found)}"
+        if found := _POSTGRESQL.fullmatch(self.url):
+            rest = re.sub(r"password=[^&]*", "", found["rest"]).rpartition("@")[2]
+            place, _, query = rest.partition("?")
+            kept = "&".join(p for p in query.split("&") if re.match("(host|port|dbname)=", p))
+            return f"postgresql://{place}{'?' if kept else ''}{kept}"
+        return MASK
+
+    def locate(self, table: Table) -> str:
+        return f"{self.location} table {table}"
+
+    def begin(self, location: str, *, write: bool) -> AbstractContextManager[Transaction]:
+        """Connect. The driver's errors leave the block as ours, and quote no rows."""
+        if (found := _SQLITE.fullmatch(self.url)) and found["path"] != ":memory:":
+            from tailrace.assets.sql import sqlite
+
+            return sqlite.begin(self._file(found), location, write=write)
+        if found := _POSTGRESQL.fullmatch(self.url):
+            require("psycopg", "postgresql")
+            from tailrace.assets.sql import postgresql
+
+            return postgresql.begin(f"postgresql://{found['rest']}", location, write=write)
+        raise ConfigurationError(
+            "The 'url' of a sql asset must name a SQLite file or a PostgreSQL database. Write it "
+            "as sqlite:///warehouse.db or postgresql://USER@HOST/DATABASE."
+        )
+
+    def _file(self, found: re.Match[str]) -> Path:
+        return Path(os.path.normpath(self.start / Path(found["path"]).expanduser()))

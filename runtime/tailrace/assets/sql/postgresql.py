@@ -1,0 +1,198 @@
+"""PostgreSQL, by COPY.
+
+Rows travel as CSV, which polars writes and reads. The server then converts each cell to whatever
+type an existing column has, where the binary format would demand an exact match.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import polars.selectors as cs
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict
+
+from tailrace.assets.cells import nested_as_json
+from tailrace.assets.sql.database import (
+    Table,
+    Transaction,
+    batch_rows,
+    listed,
+    quote,
+    refuse_repeated,
+)
+from tailrace.assets.sql.source import TOKEN
+from tailrace.errors import ConfigurationError, PermanentError, TransientError
+
+_LONGEST_NAME = 63  # In bytes. The server cuts a longer one short without an error.
+_DEFAULTS = {"connect_timeout": 30, "application_name": "tailrace"}
+_SESSION = (
+    "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = iso_8601; "
+    "SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 3"
+)
+_COLUMN_TYPES: dict[type[pl.DataType], str] = {
+    pl.Boolean: "boolean",
+    pl.Binary: "bytea",
+    pl.Date: "date",
+    pl.Time: "time",
+    pl.Duration: "interval",
+    pl.UInt64: "numeric",
+    pl.Int128: "numeric",
+}
+_REFUSED_AT_THE_DOOR = re.compile("authentication failed|no password|does not exist|pg_hba")
+
+
+@contextmanager
+def begin(url: str, location: str, *, write: bool) -> Iterator[Transaction]:
+    action = f"Cannot {'write' if write else 'read'} {location}"
+    try:
+        settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
+    except psycopg.Error:
+        raise ConfigurationError(
+            f"{action}: 'url' is malformed. Percent-encode any special character in its password."
+        ) from None
+    try:
+        with closing(psycopg.connect(**settings, cursor_factory=psycopg.RawCursor)) as connection:
+            connection.read_only = not write
+            # A load must see what was committed while it waited for its lock.
+            connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+            connection.execute(_SESSION)
+            yield PostgresqlTransaction(connection, location)
+    except psycopg.Error as error:
+        raise _translate(error, action) from None
+
+
+def _translate(error: psycopg.Error, action: str) -> Exception:
+    state = error.sqlstate or ""
+    fault = error.diag.message_primary or str(error).partition("\n")[0]
+    if state.startswith("22"):  # These messages quote the cell, so name only its place.
+        place = re.search(r"line \d+, column [^:]+", error.diag.context or "")
+        fault = f"a value does not fit its type ({type(error).__name__})"
+        return PermanentError(f"{action}: {fault}{f' at {place[0]}' if place else ''}.")
+    if not isinstance(error, psycopg.OperationalError) or _REFUSED_AT_THE_DOOR.search(fault):
+        return PermanentError(f"{action}: {fault}.")
+    is_network = not state or state.startswith(("08", "57P"))
+    return (ConnectionError if is_network else TransientError)(f"{action}: {fault}.")
+
+
+class PostgresqlTransaction(Transaction):
+    parameter = "$"
+
+    def __init__(self, connection: psycopg.Connection[Any], location: str) -> None:
+        self._connection = connection
+        self._location = location
+
+    def execute(self, statement: str, *values: object) -> list[Any]:
+        cursor = self._connection.execute(statement, values or None)
+        return cursor.fetchall() if cursor.description else []
+
+    def commit(self) -> None:
+        self._connection.commit()
+
+    def lock(self, table: Table) -> None:
+        self.execute("SELECT pg_advisory_xact_lock(hashtext('tailrace'), hashtext($1))", table.name)
+
+    def columns(self, table: Table) -> list[str]:
+        rows = self.execute(
+            "SELECT attname FROM pg_attribute "
+            "WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped",
+            str(table),
+        )
+        return [name for (name,) in rows]
+
+    def column_type(self, kind: pl.DataType) -> str:
+        if isinstance(kind, pl.Datetime):
+            return "timestamptz" if kind.time_zone else "timestamp"
+        if isinstance(kind, pl.Decimal):
+            return f"numeric({kind.precision}, {kind.scale})"
+        if type(kind) in _COLUMN_TYPES:
+            return _COLUMN_TYPES[type(kind)]
+        if kind.is_numeric():
+            return "bigint" if kind.is_integer() else "double precision"
+        return "jsonb" if kind.is_nested() else "text"
+
+    def copy_in(self, table: Table, rows: pl.LazyFrame) -> None:
+        columns = rows.collect_schema().names()
+        for name in (table.name, *columns):
+            if len(name.encode()) > _LONGEST_NAME:
+                raise PermanentError(
+                    f"Cannot write {self._location}: the name {name!r} is longer than "
+                    f"PostgreSQL's limit of {_LONGEST_NAME} bytes. Shorten it."
+                )
+        arrays = self.execute(
+            "SELECT attname FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid "
+            "WHERE attrelid = to_regclass($1) AND typcategory = 'A'",
+            str(table),
+        )
+        lists = rows.select(cs.list()).collect_schema()
+        rows = rows.with_columns(_array_literal(name) for (name,) in arrays if name in lists)
+        rows = nested_as_json(rows).with_columns(
+            ("\\x" + cs.binary().as_expr().bin.encode("hex")).name.keep(),
+            cs.duration().dt.to_string("iso"),
+        )
+        statement = f"COPY {table} ({listed(columns)}) FROM STDIN (FORMAT csv)"
+        with self._connection.cursor().copy(statement) as copy:
+            for batch in rows.collect_batches(chunk_size=batch_rows(len(columns))):
+                text = BytesIO()
+                # Unquoted, a line of just \. would end the data, and drop the rows after it.
+                batch.write_csv(text, include_header=False, quote_style="non_numeric")
+                copy.write(text.getbuffer())
+
+    def copy_out(self, query: str, parameters: Mapping[str, Any], scratch: Path) -> pl.LazyFrame:
+        source = f"(\n{self._fill(query, parameters).strip().rstrip(';')}\n) AS query"
+        described = self._connection.execute(f"SELECT * FROM {source} LIMIT 0").description or []
+        refuse_repeated([column.name for column in described], self._location)
+        selected = ", ".join(map(self._selected, described))
+        file = scratch / "rows.csv"
+        statement = (
+            f"COPY (SELECT {selected} FROM {source}) TO STDOUT (FORMAT csv, HEADER, FORCE_QUOTE *)"
+        )
+        with self._connection.cursor().copy(statement) as copy, file.open("wb") as spool:
+            spool.writelines(copy)
+        schema = {column.name: pl.String for column in described}
+        rows = pl.scan_csv(
+            file, has_header=False, skip_rows=1, schema=schema, glob=False, raise_if_empty=False
+        )
+        return rows.with_columns(map(_typed, described))
+
+    def _fill(self, query: str, parameters: Mapping[str, Any]) -> str:
+        """COPY takes no parameters, so the driver quotes them, as it does for any COPY."""
+
+        def value(token: re.Match[str]) -> str:
+            if not token["name"]:
+                return token[0]
+            return f"({sql.Literal(parameters[token['name']]).as_string(self._connection)})"
+
+        return TOKEN.sub(value, query)
+
+    def _selected(self, column: psycopg.Column) -> str:
+        name = quote(column.name)
+        kind = self._connection.adapters.types.get(column.type_code)
+        is_array = kind is not None and kind.array_oid == column.type_code
+        return f"to_json({name})" if is_array else name
+
+
+def _array_literal(name: str) -> pl.Expr:
+    escaped = pl.element().cast(pl.String).str.replace_all(r'(["\\])', r"\$1")
+    items = pl.col(name).list.eval(('"' + escaped + '"').fill_null("NULL"))
+    return ("{" + items.list.join(",") + "}").alias(name)
+
+
+def _typed(column: psycopg.Column) -> pl.Expr:
+    """Convert the types that always convert. The row check parses the rest, such as dates."""
+    text = pl.col(column.name)
+    match column.type_display:
+        case "int2" | "int4" | "int8":
+            return text.cast(pl.Int64)
+        case "float4" | "float8":
+            return text.cast(pl.Float64)
+        case "bool":
+            return text == "t"
+        case "bytea":
+            return text.str.slice(2).str.decode("hex")
+    return text

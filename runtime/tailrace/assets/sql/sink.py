@@ -1,0 +1,109 @@
+"""Load a table in one transaction. Staging is all of it but the commit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from tailrace.assets.base import Delivery, Sink, Staged
+from tailrace.assets.sql.database import Database, Table, Transaction, listed, quote
+from tailrace.assets.writing import ALREADY_PUBLISHED, AssetOptions, Ready, check_keys, occupied
+from tailrace.errors import PermanentError, suggest
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_INCOMING = Table("tailrace_incoming")
+
+
+class SqlSink(Sink):
+    def __init__(self, database: Database, table: Table, options: AssetOptions) -> None:
+        self._database = database
+        self._table = table
+        self._markers = Table("tailrace_loads", table.schema)
+        self._options = options
+        self.write_mode = options.write_mode
+
+    @property
+    def location(self) -> str:
+        return self._database.locate(self._table)
+
+    @contextmanager
+    def stage(self, delivery: Delivery) -> Iterator[Staged]:
+        check_keys(delivery.frame, self._options.keys, self.location)
+        with self._database.begin(self.location, write=True) as transaction:
+            transaction.lock(self._table)
+            held = transaction.columns(self._table)
+            if not held or self.write_mode == "overwrite":
+                self._forget_deliveries(transaction)
+            if self._options.needs_marker and not self._mark(transaction, delivery.key):
+                yield ALREADY_PUBLISHED
+                return
+            if held:
+                self._fill(transaction, held, delivery.frame)
+            else:
+                self._create(transaction, delivery.frame)
+            yield Ready(transaction.commit)
+
+    def _mark(self, transaction: Transaction, key: str) -> bool:
+        """Note the delivery beside its rows. False if it was committed before."""
+        if not transaction.columns(self._markers):
+            transaction.lock(self._markers)
+            transaction.execute(
+                f"CREATE TABLE IF NOT EXISTS {self._markers} (table_name TEXT NOT NULL, "
+                "delivery TEXT NOT NULL, PRIMARY KEY (table_name, delivery))"
+            )
+        at = transaction.parameter
+        insert = f"INSERT INTO {self._markers} VALUES ({at}1, {at}2) ON CONFLICT DO NOTHING"
+        return bool(transaction.execute(f"{insert} RETURNING 1", self._table.name, key))
+
+    def _forget_deliveries(self, transaction: Transaction) -> None:
+        if transaction.columns(self._markers):
+            delete = f"DELETE FROM {self._markers} WHERE table_name = {transaction.parameter}1"
+            transaction.execute(delete, self._table.name)
+
+    def _create(self, transaction: Transaction, rows: pl.LazyFrame) -> None:
+        schema = rows.collect_schema()
+        parts = [f"{quote(name)} {transaction.column_type(kind)}" for name, kind in schema.items()]
+        if keys := self._options.keys:
+            parts.append(f"PRIMARY KEY ({listed(keys)})")
+        transaction.execute(f"CREATE TABLE {self._table} ({', '.join(parts)})")
+        transaction.copy_in(self._table, rows)
+
+    def _fill(self, transaction: Transaction, held: list[str], rows: pl.LazyFrame) -> None:
+        table = self._table
+        if self.write_mode == "error" and transaction.execute(f"SELECT 1 FROM {table} LIMIT 1"):
+            raise occupied(self.location)
+        for name in rows.collect_schema():
+            if transaction.fold(name) not in map(transaction.fold, held):
+                raise PermanentError(
+                    f"Cannot write {self.location}: it has no column {name!r}. Add the column, "
+                    f"change the contract, or drop the table. {suggest(name, held)}"
+                )
+        if self.write_mode == "overwrite":
+            # Unlike DROP and TRUNCATE, this keeps the grants, and lets readers see the old rows.
+            transaction.execute(f"DELETE FROM {table}")
+        if self.write_mode == "merge":
+            self._merge(transaction, rows)
+        else:
+            transaction.copy_in(table, rows)
+
+    def _merge(self, transaction: Transaction, rows: pl.LazyFrame) -> None:
+        """An update and an insert: unlike ON CONFLICT, they need no unique index on the keys."""
+        table, keys, columns = self._table, self._options.keys, rows.collect_schema().names()
+        transaction.execute(
+            f"CREATE TEMPORARY TABLE {_INCOMING} AS SELECT {listed(columns)} FROM {table} LIMIT 0"
+        )
+        transaction.copy_in(_INCOMING, rows)
+        transaction.execute(f"ANALYZE {_INCOMING}")
+        same_key = " AND ".join(f"held.{key} = fresh.{key}" for key in map(quote, keys))
+        if changes := [f"{quote(c)} = fresh.{quote(c)}" for c in columns if c not in keys]:
+            transaction.execute(
+                f"UPDATE {table} AS held SET {', '.join(changes)} "
+                f"FROM {_INCOMING} AS fresh WHERE {same_key}"
+            )
+        transaction.execute(
+            f"INSERT INTO {table} ({listed(columns)}) SELECT fresh.* FROM {_INCOMING} AS fresh "
+            f"LEFT JOIN {table} AS held ON {same_key} WHERE held.{quote(keys[0])} IS NULL"
+        )

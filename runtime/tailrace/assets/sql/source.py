@@ -1,0 +1,56 @@
+"""Read a query's rows, from one snapshot of the database."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tailrace.assets.base import Scan, Source
+from tailrace.assets.sql.database import Database
+from tailrace.errors import ConfigurationError, suggest
+
+if TYPE_CHECKING:
+    from tailrace_contracts import Contract
+
+# Every match is a `:name` placeholder, or text in which a colon does not begin one.
+TOKEN = re.compile(
+    r"""\b[eE]'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*" | (?P<tag>\$\w*\$).*?(?P=tag)
+    | --[^\n]* | /\*.*?\*/ | :: | (?<![\w\]]):(?P<name>[^\W\d]\w*)""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def check_parameters(query: str, parameters: Mapping[str, Any], where: str) -> None:
+    used = {token["name"] for token in TOKEN.finditer(query) if token["name"]}
+    if missing := used - parameters.keys():
+        raise ConfigurationError(
+            f"{where}: the query uses :{min(missing)}, which is not in 'parameters'. "
+            + (suggest(min(missing), parameters) if parameters else "Give it a value there.")
+        )
+    if unused := parameters.keys() - used:
+        raise ConfigurationError(
+            f"{where}: the query does not use the parameter {min(unused)!r}. "
+            f"Write :{min(unused)} where its value goes."
+        )
+
+
+class SqlSource(Source):
+    def __init__(
+        self, database: Database, query: str, parameters: Mapping[str, Any], location: str
+    ) -> None:
+        self._database = database
+        self._query = query
+        self._parameters = parameters
+        self._location = location
+
+    @property
+    def location(self) -> str:
+        return self._location
+
+    def read(self, contract: Contract, scratch: Path) -> list[Scan]:
+        scratch.mkdir(parents=True, exist_ok=True)
+        with self._database.begin(self.location, write=False) as transaction:
+            rows = transaction.copy_out(self._query, self._parameters, scratch)
+        return [Scan(rows, self.location)]
