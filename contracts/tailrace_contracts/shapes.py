@@ -124,7 +124,7 @@ def _column(name: str, shape: Shape, settings: list[Setting], default: Any) -> C
 
 def _shape(hint: Any, nullable: bool, settings: Sequence[Setting], depth: int) -> Shape:
     shape = replace(_bare_shape(hint, depth), nullable=nullable)
-    for name, value in settings:
+    for name, _ in settings:
         if name in _OF_THE_COLUMN:
             continue
         if name not in _APPLIES_TO:

@@ -19,12 +19,26 @@ if TYPE_CHECKING:
 WriteMode = Literal["error", "overwrite", "append", "merge"]
 
 
+class Notation(NamedTuple):
+    """How a source that has no types of its own spells its values."""
+
+    exact: bool = False  # A program wrote them: NaN is a float, and a null never means "default".
+    decimal: Literal[".", ","] | None = None
+    commas_seen: bool = False  # Some numbers have a decimal comma, so 1.234 may be a thousand.
+    date_format: str | None = None
+    datetime_format: str | None = None
+
+
 class Scan(NamedTuple):
-    """Rows as a source holds them, before any is checked."""
+    """Rows as a source holds them, before any is checked.
+
+    The frame may also have the columns that `tailrace.rows.reserved` names.
+    """
 
     frame: pl.LazyFrame
     file: str | None = None  # For the `source_file` of rejects.
     first_row: int = 1  # The `source_row` of the frame's first row.
+    notation: Notation | None = None  # None if the frame's types are the source's own.
 
 
 class Source(ABC):
@@ -57,6 +71,8 @@ class Staged(Protocol):
 
 class Sink(ABC):
     write_mode: WriteMode
+    idempotent = True
+    """Whether `stage` keeps its promise about a repeated key. If not, no write is retried."""
 
     @property
     @abstractmethod

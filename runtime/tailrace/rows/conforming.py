@@ -1,0 +1,53 @@
+"""Pass checked rows on to a step that declares another contract."""
+
+import polars as pl
+from msgspec.structs import replace
+
+from tailrace.assets.base import Scan
+from tailrace.rows.dtypes import dtype_of, literal, schema_of
+from tailrace.rows.verdicts import Verdicts
+from tailrace_contracts import Column, Contract, ContractError, mismatches
+from tailrace_contracts.compatibility import counterpart, unproven_rules, unproven_unique
+
+
+def conform(frame: pl.LazyFrame, produced: Contract, wanted: Contract) -> pl.LazyFrame:
+    """The wanted columns of a frame that keeps `produced`. Raises if any row does not fit."""
+    found = mismatches(produced, wanted)
+    if certain := [mismatch.message for mismatch in found if mismatch.certain]:
+        raise ContractError("\n".join(certain))
+    sources = {it.name: counterpart(produced.columns, it) for it in wanted.columns}
+    if found or any(_needs_converting(it, sources[it.name]) for it in wanted.columns):
+        unproven = replace(
+            wanted,
+            rules=unproven_rules(produced, wanted),
+            unique=unproven_unique(produced, wanted),
+        )
+        picked = frame.select(**{name: pl.col(it.name) for name, it in sources.items() if it})
+        return _recheck(picked, produced, unproven, doubted=bool(found))
+    if schema_of(produced) == schema_of(wanted) and all(sources.values()):
+        return frame
+    return frame.select(
+        pl.col(source.name).alias(it.name)
+        if (source := sources[it.name])
+        else literal(it.default, it.shape).alias(it.name)
+        for it in wanted.columns
+    )
+
+
+def _needs_converting(wanted: Column, source: Column | None) -> bool:
+    return source is not None and dtype_of(source.shape) != dtype_of(wanted.shape)
+
+
+def _recheck(
+    frame: pl.LazyFrame, produced: Contract, wanted: Contract, *, doubted: bool
+) -> pl.LazyFrame:
+    verdicts = Verdicts([Scan(frame)], wanted)
+    if doubted and (counts := verdicts.count_faults()):
+        faults = "; ".join(
+            f"{words} in {count:,} row{'s' * (count > 1)}" for words, count in counts
+        )
+        raise ContractError(
+            f"Rows of {produced.name} do not fit {wanted.name}: {faults}. "
+            f"Loosen {wanted.name}, or filter or convert those rows in a transformation."
+        )
+    return verdicts.values()

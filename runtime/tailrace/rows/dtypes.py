@@ -1,0 +1,42 @@
+"""The polars type of each shape."""
+
+import polars as pl
+
+from tailrace_contracts import Contract, Shape
+
+_PLAIN: dict[str, pl.DataType] = {
+    "int": pl.Int64(),
+    "float": pl.Float64(),
+    "str": pl.String(),
+    "bool": pl.Boolean(),
+    "date": pl.Date(),
+    "time": pl.Time(),
+    "uuid": pl.String(),
+}
+
+
+def schema_of(contract: Contract) -> pl.Schema:
+    return pl.Schema({column.name: dtype_of(column.shape) for column in contract.columns})
+
+
+def dtype_of(shape: Shape, *, as_text: bool = False) -> pl.DataType:
+    """`as_text` keeps the nesting, and makes every value inside it a string."""
+    if shape.item:
+        return pl.List(dtype_of(shape.item, as_text=as_text))
+    if shape.fields:
+        return pl.Struct({it.name: dtype_of(it.shape, as_text=as_text) for it in shape.fields})
+    if as_text:
+        return pl.String()
+    if shape.kind == "decimal":
+        return pl.Decimal(shape.digits.total, shape.digits.places)
+    if shape.kind == "datetime":
+        return pl.Datetime("us", shape.zone)
+    return _PLAIN[shape.kind]
+
+
+def literal(value: object, shape: Shape) -> pl.Expr:
+    return (
+        pl.lit(pl.Series([value], dtype=dtype_of(shape))).first()
+        if shape.item or shape.fields
+        else pl.lit(value, dtype_of(shape))
+    )

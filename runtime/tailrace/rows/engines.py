@@ -1,0 +1,104 @@
+"""Hand rows to an implementation in its engine's form, and take back whatever it returns."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import Any, get_args
+
+import polars as pl
+
+from tailrace.assets.base import Scan
+from tailrace.errors import ConfigurationError, suggest
+from tailrace.extras import require
+from tailrace.rows.records import from_records, to_records
+from tailrace_contracts import Contract, ContractError, Data
+
+ENGINES = ("polars", "pyarrow", "pandas", "python", "sql")
+_CONNECTION = "duckdb"
+
+
+def to_engine(
+    frame: pl.LazyFrame,
+    contract: Contract,
+    engine: str,
+    annotation: object,
+    *,
+    session: dict[str, object],
+    name: str,
+) -> object:
+    """What the parameter `name` receives. The conversions of one attempt share `session`."""
+    match engine:
+        case "polars":
+            return frame.collect() if pl.DataFrame in (annotation, *get_args(annotation)) else frame
+        case "pyarrow":
+            return frame.collect().to_arrow()
+        case "pandas":
+            require("pandas", "pandas")
+            # NumPy's types would turn an integer column with a null into floats.
+            return frame.collect().to_pandas(use_pyarrow_extension_array=True)
+        case "python":
+            return to_records(frame, contract)
+        case "sql":
+            connection = _connection(session)
+            connection.register(name, frame.collect().to_arrow())
+            return connection.view(name)
+    raise ConfigurationError(f"There is no engine {engine!r}. {suggest(engine, ENGINES)}")
+
+
+def from_engine(value: Any, contract: Contract, *, session: dict[str, object]) -> list[Scan]:
+    """Scans of a frame of any engine, of SQL text, or of an iterable of records or of frames."""
+    if isinstance(value, str) and _CONNECTION in session:
+        value = _connection(session).sql(value)
+    if scan := _scan_of(value, contract):
+        return [scan]
+    if not isinstance(value, Iterable) or isinstance(value, str | bytes | Mapping | Data):
+        given = "None" if value is None else f"a {type(value).__name__}"
+        raise ContractError(
+            f"Rows of {contract.name} were expected, but {given} was returned. "
+            "Return a frame, or an iterable of records or dicts."
+        )
+    items = iter(value)
+    for first in items:
+        if scan := _scan_of(first, contract):
+            return [
+                scan,
+                *(it for item in items for it in from_engine(item, contract, session=session)),
+            ]
+        return [from_records(chain([first], items), contract)]
+    return []
+
+
+def _connection(session: dict[str, object]) -> Any:
+    if _CONNECTION not in session:
+        connection = require("duckdb", "duckdb").connect()
+        connection.execute("SET TimeZone = 'UTC'")  # Or results would depend on the machine.
+        session[_CONNECTION] = connection
+    return session[_CONNECTION]
+
+
+def _scan_of(value: Any, contract: Contract) -> Scan | None:
+    if isinstance(value, pl.DataFrame | pl.LazyFrame):
+        return Scan(value.lazy())
+    if type(value).__module__.startswith("narwhals"):
+        return _scan_of(value.to_native(), contract)
+    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
+        return _scan_of_pandas(value, contract)
+    if hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__"):
+        import pyarrow
+
+        return Scan(pl.DataFrame(pyarrow.table(value)).lazy())
+    return None
+
+
+def _scan_of_pandas(table: Any, contract: Contract) -> Scan:
+    import pyarrow
+
+    if any(name is not None and name not in table.columns for name in table.index.names):
+        table = table.reset_index()  # Where a groupby leaves its keys.
+    try:
+        return Scan(pl.from_pandas(table).lazy())
+    except (pyarrow.ArrowException, OverflowError):
+        # A column of objects has mixed types, so each row must be judged by itself.
+        return from_records(
+            table.astype(object).where(table.notna(), None).to_dict("records"), contract
+        )

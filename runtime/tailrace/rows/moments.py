@@ -1,0 +1,120 @@
+"""Read dates and times from text. A cell is judged alone, so no other row can change its value."""
+
+import polars as pl
+
+from tailrace.assets.base import Notation
+from tailrace_contracts import Shape
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    f" {spelling} ": f" {number} "
+    for number, month in enumerate(_MONTHS.split(), 1)
+    for spelling in (month, month[:3], month[:4])
+}
+_YEAR = "([1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"  # Python has no year 0000.
+_NUMBER, _PAST_TWELVE = "([0-9]{1,2})", "(1[3-9]|[23][0-9])"
+_TWINS = "|".join(f"0?{number} 0?{number}" for number in range(1, 13))
+# Each rewrites one spelling that has a single meaning as "year month day".
+_REWRITES = (
+    (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|([0-9])(?:st|nd|rd|th)", "${1}"),
+    (r"[\s,./-]+", " "),
+    (r"^ | $", ""),
+    (r"^([12][0-9]{3})([0-9]{2})([0-9]{2})$", "$1 $2 $3"),
+    (rf"^{_NUMBER} ?([a-z]+) ?{_YEAR}$", "$3 $2 $1"),
+    (rf"^([a-z]+) {_NUMBER} {_YEAR}$", "$3 $1 $2"),
+    (rf"^{_PAST_TWELVE} {_NUMBER} {_YEAR}$", "$3 $2 $1"),
+    (rf"^{_NUMBER} {_PAST_TWELVE} {_YEAR}$", "$3 $1 $2"),
+    (rf"^({_TWINS}) {_YEAR}$", "$2 $1"),
+)
+_MIDNIGHT = r"(?i)[T\s]+(?:0?0:00(?::00(?:\.0+)?)?Z?|12:00(?::00)?\s?AM)\s*$"
+_CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?(?:\s?[AaPp][Mm])?"
+_OFFSET = r"[Zz]|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?"
+_ISO = rf"^{_YEAR}-[0-9]{{2}}-[0-9]{{2}}[T ][0-9]{{2}}:[0-9]{{2}}:[0-5][0-9](?:\.[0-9]+)?"
+
+
+def date_quickly(text: pl.Expr, notation: Notation) -> pl.Expr:
+    """This reads 31-12-26 as the year 31, so `is_plausible` must vouch for the result."""
+    return text.str.to_date(notation.date_format or "%Y-%m-%d", strict=False, cache=False)
+
+
+def is_plausible(moment: pl.Expr) -> pl.Expr:
+    return moment.cast(pl.Date).cast(pl.Int32) >= -354_285  # The year 1000, in days.
+
+
+def date_thoroughly(text: pl.Expr, notation: Notation) -> pl.Expr:
+    text = text.str.replace(_MIDNIGHT, "").str.strip_chars()
+    if notation.date_format:
+        declared = date_quickly(text, notation)
+        iso = date_quickly(text.str.extract(rf"^{_YEAR}-{_NUMBER}-{_NUMBER}$", 0), Notation())
+        return pl.when(is_plausible(declared)).then(declared).otherwise(iso)
+    text = text.str.to_lowercase()
+    for spelling, rewritten in _REWRITES:
+        text = text.str.replace_all(spelling, rewritten)
+    text = text.str.replace_many(_MONTH_NUMBERS).str.extract(rf"^{_YEAR} {_NUMBER} {_NUMBER}$", 0)
+    return text.str.to_date("%Y %m %d", strict=False, cache=False)
+
+
+def is_ambiguous(text: pl.Expr) -> pl.Expr:
+    """Day and month could be swapped, or the year has two digits."""
+    either = r"(?:0?[1-9]|1[0-2])[-./ ]"
+    return text.str.contains(
+        rf"^\s*(?:{either}{either}[0-9]{{4}}|[0-9]{{1,2}}[-./ ][0-9A-Za-z]{{1,9}}[-./ ][0-9]{{2}})\b"
+    )
+
+
+def time_quickly(text: pl.Expr) -> pl.Expr:
+    clock = text.str.extract(r"^[0-9]{1,2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]+)?$", 0)
+    return clock.str.to_time("%H:%M:%S%.f", strict=False, cache=False)
+
+
+def time_thoroughly(text: pl.Expr) -> pl.Expr:
+    text = (
+        text.str.strip_chars()
+        .str.to_uppercase()
+        .str.replace_many({",": ".", " ": "", "\u202f": ""})
+    )
+    text = text.str.replace(r"^([0-9]{1,2}:[0-9]{2})([AP]M)?$", "${1}:00${2}")
+    return time_quickly(text).fill_null(text.str.to_time("%I:%M:%S%.f%p", strict=False))
+
+
+def datetime_quickly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
+    if declared := notation.datetime_format:
+        moment = _datetime(text, declared, shape)
+        return pl.when(is_plausible(moment)).then(moment)
+    return _iso_datetime(text, shape)
+
+
+def datetime_thoroughly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
+    parts = rf"^(.+?)(?:[Tt,\s]+({_CLOCK})\s?({_OFFSET})?)?\s*$"
+    day, clock, offset = (text.str.extract(parts, number) for number in (1, 2, 3))
+    iso = pl.concat_str(
+        date_thoroughly(day, notation).cast(pl.String),
+        time_thoroughly(clock.fill_null("0:00")).dt.to_string("T%H:%M:%S%.f"),
+        offset.fill_null("").str.replace("z|UTC|GMT", "Z"),
+    )
+    return _iso_datetime(iso, shape)
+
+
+def _iso_datetime(text: pl.Expr, shape: Shape) -> pl.Expr:
+    spelling = "%Y-%m-%dT%H:%M:%S%.f"
+    with_t = text.str.replace(" ", "T", literal=True)
+    return (
+        pl.when(text.str.contains(f"{_ISO}$"))
+        .then(_datetime(with_t, spelling, shape))
+        .when(text.str.contains(rf"{_ISO}(?:Z|[-+][0-9:]+)$"))
+        .then(_datetime(with_t, f"{spelling}%#z", shape))
+    )
+
+
+def _datetime(text: pl.Expr, spelling: str, shape: Shape) -> pl.Expr:
+    moment = text.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
+    return in_zone(moment, shape, has_zone=any(z in spelling for z in ("%z", "%:z", "%#z", "%+")))
+
+
+def in_zone(moment: pl.Expr, shape: Shape, *, has_zone: bool) -> pl.Expr:
+    """Null if the column wants a zone and has none or the reverse, or the clocks changed then."""
+    if has_zone and shape.zone:
+        return moment.dt.convert_time_zone(shape.zone)
+    if has_zone or shape.needs_offset:
+        return pl.lit(None, pl.Datetime("us", shape.zone))
+    return moment.dt.replace_time_zone(shape.zone, ambiguous="null", non_existent="null")

@@ -1,0 +1,89 @@
+"""Read numbers from text. Whatever has two meanings, or would lose digits, becomes null."""
+
+import polars as pl
+
+from tailrace.assets.base import Notation
+from tailrace.rows.dtypes import dtype_of
+from tailrace_contracts import Shape
+
+_GAPS = "' \u2019\u00a0\u202f\u2009"  # What separates thousands, besides the point and the comma.
+
+
+def quickly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
+    """The value if it is spelt as a program would spell it."""
+    if shape.kind == "int":
+        return text.cast(pl.Int64, strict=False)
+    if notation.decimal == "," or notation.commas_seen:
+        doubtful = r"\." if notation.decimal else r"[.,][0-9]{3}$"
+        text = pl.when(~text.str.contains(doubtful)).then(text.str.replace(",", ".", literal=True))
+    if shape.kind == "float":
+        return text.cast(pl.Float64, strict=False)
+    fits = rf"^-?[0-9]+(?:\.[0-9]{{0,{shape.digits.places}}})?$"
+    return pl.when(text.str.contains(fits)).then(text.cast(dtype_of(shape), strict=False))
+
+
+def thoroughly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
+    plain = _plain(text, shape, notation)
+    if shape.kind == "float":
+        number = plain.cast(pl.Float64, strict=False)
+        return pl.when(number.is_finite()).then(number)
+    return _fixed(plain, shape).cast(dtype_of(shape), strict=False)
+
+
+def is_ambiguous(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
+    return text.str.contains(_ambiguous(shape, notation)) & (notation.decimal is None)
+
+
+def is_too_precise(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
+    return _plain(text, shape, notation).str.contains(_excess(shape)) & (shape.kind != "float")
+
+
+def _ambiguous(shape: Shape, notation: Notation) -> str:
+    # Nobody writes a whole number as 1.000, unless they mean a thousand.
+    points_too = notation.commas_seen or (shape.kind == "int" and not notation.exact)
+    return rf"^\s*[-+\u2212]?[1-9][0-9]{{0,2}}[{'.,' if points_too else ','}][0-9]{{3}}\s*$"
+
+
+def _spelling(decimal: str) -> str:
+    group = "." if decimal == "," else ","
+    whole = (
+        rf"[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}{_GAPS}][0-9]{{3}})+"
+        rf"|[1-9][0-9]?(?:[{group}][0-9]{{2}})+[{group}][0-9]{{3}}"  # Lakhs and crores.
+    )
+    return (
+        rf"^\s*[-+\u2212]?(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)"
+        r"(?:[eE][-+]?[0-9]+)?\s*$"
+    )
+
+
+def _plain(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
+    """The number with a decimal point and no separators."""
+    plain = pl.when(is_ambiguous(text, shape, notation)).then(None)
+    for decimal in notation.decimal or ".,":
+        swaps = {**dict.fromkeys(f".,{_GAPS}", ""), decimal: ".", "\u2212": "-"}
+        plain = plain.when(text.str.contains(_spelling(decimal))).then(  # type: ignore[assignment]
+            text.str.strip_chars().str.replace_many(swaps)
+        )
+    return plain
+
+
+def _places(shape: Shape) -> int:
+    return shape.digits.places if shape.kind == "decimal" else 0
+
+
+def _excess(shape: Shape) -> str:
+    return rf"\.[0-9]{{{_places(shape)},}}[1-9][0-9]*$"
+
+
+def _fixed(plain: pl.Expr, shape: Shape) -> pl.Expr:
+    """A cast to Decimal rounds half to even without a word, so the other cases are handled here."""
+    places = _places(shape)
+    if shape.digits.rounding == "half_up":
+        # Only the first excess digit counts, and a 1 after it breaks the tie away from zero.
+        plain = plain.str.replace(rf"(\.[0-9]{{{places + 1}}})[0-9]*$", "${1}1")
+    if shape.digits.rounding:
+        return plain.cast(pl.Decimal(38, places), strict=False)
+    number = plain.str.replace(_excess(shape), "?").cast(pl.Decimal(38, places), strict=False)
+    # An exponent hides the number of places from the pattern above.
+    unchanged = number.cast(pl.String).cast(pl.Float64) == plain.cast(pl.Float64, strict=False)
+    return pl.when(unchanged).then(number)

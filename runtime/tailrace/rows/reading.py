@@ -1,0 +1,241 @@
+"""Turn cells of whatever type into values of a contract's type. What does not convert is null.
+
+Text is read in two steps. The quick one knows a single spelling. The thorough one knows all, and
+sits in a `when` branch, which polars evaluates only for the rows that take it. So tidy cells
+never pay for messy ones.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import polars as pl
+
+from tailrace.assets.base import Notation
+from tailrace.rows import moments, numbers
+from tailrace.rows.dtypes import dtype_of, literal
+from tailrace_contracts import Column, Shape
+
+_BOOLEANS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
+}
+_UUID = r"^\{?" + "-?".join(f"([0-9a-f]{{{length}}})" for length in (8, 4, 4, 4, 12)) + r"\}?$"
+_NUMBERS = ("int", "float", "decimal")
+_CAST_TO_TEXT = Notation(exact=True, decimal=".")
+
+
+class Unconvertible(Exception):
+    """No cell of this type could be read."""
+
+
+class Reading(NamedTuple):
+    first: pl.Expr
+    finish: Callable[[pl.Expr], pl.Expr] = lambda value: value  # Takes the result of `first`.
+
+    @property
+    def value(self) -> pl.Expr:
+        return self.finish(self.first)
+
+
+def read(cells: pl.Expr, dtype: pl.DataType, shape: Shape, notation: Notation | None) -> Reading:
+    if isinstance(dtype, pl.Null):
+        return Reading(cells.cast(dtype_of(shape)))
+    if shape.item or shape.fields:
+        return Reading(_nested(cells, dtype, shape, notation))
+    if is_text(dtype) and (notation or not shape.strict or shape.kind in ("str", "uuid")):
+        reading = _text(cells.cast(pl.String), shape, notation or Notation(exact=True))
+    else:
+        reading = _typed(cells, dtype, shape)
+    if shape.choices is None:
+        return reading
+    choices = list(shape.choices)
+    return Reading(reading.value, lambda value: pl.when(value.is_in(choices)).then(value))
+
+
+def is_text(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def is_unread(
+    cells: pl.Expr, value: pl.Expr, dtype: pl.DataType, shape: Shape, notation: Notation | None
+) -> pl.Expr:
+    """True where a cell held something, at any depth, that did not become a value."""
+    if shape.item and isinstance(dtype, pl.List | pl.Array):
+        inner = _inner(dtype)
+        item = read(pl.element(), inner, shape.item, notation).value
+        items = is_unread(pl.element(), item, inner, shape.item, notation)
+        return cells.cast(pl.List(inner)).list.eval(items).list.any().fill_null(False)
+    if shape.fields and isinstance(dtype, pl.Struct):
+        unread = [pl.lit(False)]
+        for field in shape.fields:
+            if found := _field(cells, dtype, field):
+                field_value = read(*found, field.shape, notation).value
+                unread.append(is_unread(found[0], field_value, found[1], field.shape, notation))
+        return pl.any_horizontal(unread)
+    lost = value.is_null() & cells.is_not_null()
+    if is_text(dtype) and shape.kind != "str":
+        return pl.when(lost).then(cells.cast(pl.String).str.strip_chars() != "").otherwise(False)
+    return lost
+
+
+def why_unread(
+    cells: pl.Expr, dtype: pl.DataType, shape: Shape, notation: Notation | None
+) -> pl.Expr:
+    """The rest of a sentence that starts with the column's name."""
+    words = pl.lit(_expectation(shape))
+    causes: list[tuple[pl.Expr, str]] = []
+    if shape.kind in _NUMBERS and (is_text(dtype) or dtype.is_numeric()):
+        text = cells.cast(pl.String)
+        notation = (notation or Notation(exact=True)) if is_text(dtype) else _CAST_TO_TEXT
+        places = shape.digits.places if shape.kind == "decimal" else 0
+        causes = [
+            (
+                numbers.is_too_precise(text, shape, notation),
+                f"would lose digits in {places} decimal places (to round it, declare "
+                f"Digits({places}, rounding='half_even'))",
+            ),
+            (
+                numbers.is_ambiguous(text, shape, notation),
+                "is ambiguous, as its separator may mark decimals or thousands (set the asset's "
+                "decimal option to '.' or ',')",
+            ),
+        ]
+    elif shape.kind in ("date", "datetime") and is_text(dtype):
+        if notation and notation.date_format:
+            words = pl.lit(f"{_expectation(shape)} in the format {notation.date_format}")
+        else:
+            advice = "is an ambiguous date (set the asset's date_format option, as in '%d/%m/%Y')"
+            causes = [(moments.is_ambiguous(cells.cast(pl.String)), advice)]
+    for applies, cause in causes:
+        words = pl.when(applies).then(pl.lit(cause)).otherwise(words)
+    return words
+
+
+def _expectation(shape: Shape) -> str:
+    if shape.choices is not None:
+        more = ", ..." if len(shape.choices) > 20 else ""
+        return f"is not one of {', '.join(map(repr, shape.choices[:20]))}{more}"
+    match shape.kind:
+        case "int":
+            return "is not an integer of 64 bits"
+        case "float":
+            return "is not a number"
+        case "decimal":
+            return f"is not a number of at most {shape.digits.total - shape.digits.places} whole digits"
+        case "str":
+            return "is not text"
+        case "bool":
+            return "is not true or false"
+        case "datetime" if shape.needs_offset:
+            return "is not a valid datetime with a time zone"
+        case "datetime" if shape.zone not in (None, "UTC"):
+            return f"is not a datetime that occurs exactly once in {shape.zone}"
+    return f"is not a valid {shape}"
+
+
+def _text(text: pl.Expr, shape: Shape, notation: Notation) -> Reading:
+    def in_two_steps(
+        quick: pl.Expr,
+        thorough: pl.Expr,
+        is_sound: Callable[[pl.Expr], pl.Expr] = pl.Expr.is_not_null,
+    ) -> Reading:
+        def finish(value: pl.Expr) -> pl.Expr:
+            needed = ~is_sound(value).fill_null(False) & text.is_not_null()
+            return pl.when(needed).then(thorough).otherwise(value)
+
+        return Reading(quick, finish)
+
+    match shape.kind:
+        case "int" | "float" | "decimal":
+            quick = numbers.quickly(text, shape, notation)
+            thorough = numbers.thoroughly(text, shape, notation)
+            if shape.kind == "float" and not notation.exact:
+                return in_two_steps(quick, thorough, pl.Expr.is_finite)
+            return in_two_steps(quick, thorough)
+        case "date":
+            quick = moments.date_quickly(text, notation)
+            return in_two_steps(
+                quick, moments.date_thoroughly(text, notation), moments.is_plausible
+            )
+        case "time":
+            return in_two_steps(moments.time_quickly(text), moments.time_thoroughly(text))
+        case "datetime":
+            quick = moments.datetime_quickly(text, shape, notation)
+            return in_two_steps(quick, moments.datetime_thoroughly(text, shape, notation))
+        case "bool":
+            return in_two_steps(_boolean(text), _boolean(_folded(text)))
+        case "uuid":
+            canonical = text.str.contains("^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
+            dashed = _folded(text).str.extract(_UUID, 0).str.replace(_UUID, "$1-$2-$3-$4-$5")
+            return in_two_steps(pl.when(canonical).then(text), dashed)
+    return Reading(text)
+
+
+def _folded(text: pl.Expr) -> pl.Expr:
+    return text.str.strip_chars().str.to_lowercase()
+
+
+def _boolean(text: pl.Expr) -> pl.Expr:
+    return text.replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
+
+
+def _typed(cells: pl.Expr, dtype: pl.DataType, shape: Shape) -> Reading:
+    target = dtype_of(shape)
+    if dtype == target and not shape.needs_offset:
+        return Reading(cells)
+    match shape.kind, dtype:
+        case "datetime", pl.Datetime(time_zone=zone):
+            moment = cells.dt.cast_time_unit("us")
+            return Reading(moments.in_zone(moment, shape, has_zone=zone is not None))
+        case "int", _ if dtype.is_integer():
+            return Reading(cells.cast(target, strict=False))
+        case "float", _ if dtype.is_float() or (dtype.is_numeric() and not shape.strict):
+            return Reading(cells.cast(target))
+        case "decimal", pl.Decimal(scale=scale) if scale <= shape.digits.places:
+            return Reading(cells.cast(target, strict=False))
+        case "decimal", pl.Decimal():
+            return _text(cells.cast(pl.String), shape, _CAST_TO_TEXT)
+        case "uuid", pl.Binary():
+            return _text(cells.bin.encode("hex"), shape, _CAST_TO_TEXT)
+        case _ if shape.strict:
+            pass
+        case "int", _ if dtype.is_float() and not shape.digits.rounding:
+            return Reading(pl.when(cells == cells.floor()).then(cells.cast(target, strict=False)))
+        case "int" | "decimal", _ if dtype.is_numeric():
+            # By way of text, where 0.1 is exactly a tenth.
+            return _text(cells.cast(pl.String), shape, _CAST_TO_TEXT)
+        case "bool", _ if dtype.is_integer():
+            return Reading(pl.when(cells.is_between(0, 1)).then(cells == 1))
+        case "date", pl.Datetime():
+            return Reading(pl.when(cells.dt.time() == pl.time(0)).then(cells.dt.date()))
+        case "datetime", pl.Date():
+            return Reading(moments.in_zone(cells.cast(pl.Datetime("us")), shape, has_zone=False))
+    raise Unconvertible
+
+
+def _nested(cells: pl.Expr, dtype: pl.DataType, shape: Shape, notation: Notation | None) -> pl.Expr:
+    if shape.item and isinstance(dtype, pl.List | pl.Array):
+        inner = _inner(dtype)
+        item = read(pl.element(), inner, shape.item, notation).value
+        return cells.cast(pl.List(inner)).list.eval(item)
+    if shape.fields and isinstance(dtype, pl.Struct):
+        values = {}
+        for field in shape.fields:
+            if found := _field(cells, dtype, field):
+                values[field.name] = read(*found, field.shape, notation).value
+            elif field.required:
+                raise Unconvertible
+            else:
+                values[field.name] = literal(field.default, field.shape)
+        return pl.when(cells.is_not_null()).then(pl.struct(**values))
+    raise Unconvertible
+
+
+def _inner(dtype: pl.List | pl.Array) -> pl.DataType:
+    return dtype.inner() if isinstance(dtype.inner, type) else dtype.inner
+
+
+def _field(cells: pl.Expr, dtype: pl.Struct, field: Column) -> tuple[pl.Expr, pl.DataType] | None:
+    dtypes = pl.Schema(dtype.to_schema())
+    name = next((name for name in (field.name, *field.aliases) if name in dtypes), None)
+    return None if name is None else (cells.struct.field(name), dtypes[name])

@@ -1,0 +1,228 @@
+"""Build the query that splits rows into the valid and the rejected.
+
+Every row pays only for a yes or no. Codes, words and evidence are worked out after the split, on
+the rejects alone, so the cells as read travel beside the typed values until then.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import polars as pl
+
+from tailrace.assets.base import Notation, Scan
+from tailrace.rows import reading, records
+from tailrace.rows.dtypes import dtype_of, literal, schema_of
+from tailrace.rows.faults import breaches, with_condition
+from tailrace.rows.headers import locate
+from tailrace.rows.reserved import FAULT, PREFIX, RAW, ROW, misfit
+from tailrace_contracts import Column, Contract, ContractError, rejects_contract
+from tailrace_contracts.model import MALFORMED_ROW, duplicate_code
+
+_FILE, _LAYOUT, _BAD = (f"{PREFIX}{name}" for name in ("file", "layout", "bad"))
+# Sharing a subexpression lifts it out of its `when` branch, and then every row pays for it.
+KEEP_BRANCHES = pl.QueryOptFlags(comm_subexpr_elim=False)
+
+
+class Fault(NamedTuple):
+    code: str
+    applies: pl.Expr
+    words: pl.Expr
+
+
+class Verdicts:
+    def __init__(self, scans: Sequence[Scan], contract: Contract) -> None:
+        self._contract = contract
+        self._layouts: list[_Layout] = []
+        self.faults: list[Fault] = []  # In the order that decides a row's `reason_code`.
+        scans = [scan for scan in scans if not _is_void(scan)] or [
+            Scan(pl.LazyFrame(schema=schema_of(contract)))
+        ]
+        frames = []
+        for _, alike in groupby(scans, lambda scan: (scan.frame.collect_schema(), scan.notation)):
+            run = list(alike)
+            frames.append(self._layout_of(run[0]).read(pl.concat(map(_placed, run))))
+        frame = frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal")
+        self._find_faults_in_cells()
+        self._frame = self._judge(frame)
+
+    def split(self) -> tuple[pl.LazyFrame, pl.LazyFrame]:
+        """The valid rows and the rejects. Run both in one query, and the source is read once."""
+        frame = self._frame.cache()
+        names = [column.name for column in self._contract.columns]
+        kept_as = [column.name for column in rejects_contract(self._contract).columns]
+        malformed, *faults = self.faults
+        each = [pl.when(fault.applies).then(fault.words) for fault in faults]
+        rejects = frame.filter(_BAD).select(
+            *(
+                pl.when(~malformed.applies).then(name).alias(kept)
+                for name, kept in zip(names, kept_as, strict=False)
+            ),
+            reason_code=pl.coalesce(
+                pl.when(it.applies).then(pl.lit(it.code)) for it in self.faults
+            ),
+            reason=malformed.words.fill_null(
+                pl.concat_str(each, separator="; ", ignore_nulls=True)
+            ),
+            raw=pl.col(RAW).fill_null(self._by_layout([it.as_json() for it in self._layouts])),
+            source_file=_FILE,
+            source_row=ROW,
+        )
+        return frame.filter(~pl.col(_BAD)).select(names), rejects
+
+    def values(self) -> pl.LazyFrame:
+        """Every row in the contract's types, whatever its verdict."""
+        return self._frame.select(column.name for column in self._contract.columns)
+
+    def count_faults(self) -> list[tuple[str, int]]:
+        """The words of each fault that occurs, and in how many rows."""
+        each = pl.concat_list(pl.when(it.applies).then(it.words) for it in self.faults)
+        words = self._frame.filter(_BAD).select(words=each.list.drop_nulls()).explode("words")
+        counts = words.group_by("words").len().sort("words")
+        return counts.collect(engine="streaming", optimizations=KEEP_BRANCHES).rows()
+
+    def _layout_of(self, scan: Scan) -> "_Layout":
+        schema = scan.frame.collect_schema()
+        for layout in self._layouts:
+            if (layout.schema, layout.notation) == (schema, scan.notation):
+                return layout
+        self._layouts.append(_Layout(len(self._layouts), scan, self._contract))
+        return self._layouts[-1]
+
+    def _by_layout(self, values: Sequence[pl.Expr]) -> pl.Expr:
+        if len(values) == 1:
+            return values[0]
+        return pl.coalesce(pl.when(pl.col(_LAYOUT) == n).then(it) for n, it in enumerate(values))
+
+    def _find_faults_in_cells(self) -> None:
+        self.faults.append(Fault(MALFORMED_ROW, pl.col(FAULT).is_not_null(), pl.col(FAULT)))
+        for column in self._contract.columns:
+            name, value, unread = column.name, pl.col(column.name), pl.col(_unread(column))
+            if not column.shape.nullable:
+                missing = value.is_null() & ~unread
+                self.faults.append(
+                    Fault(column.missing_code, missing, pl.lit(f"{name} is missing"))
+                )
+            why = self._by_layout([layout.why_unread(column) for layout in self._layouts])
+            self.faults.append(Fault(column.invalid_code, unread, pl.lit(f"{name} ") + why))
+            for broken, words in breaches(value, column.shape, name):
+                self.faults.append(Fault(column.invalid_code, broken, pl.lit(words)))
+
+    def _judge(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+        for number, rule in enumerate(self._contract.rules):
+            holds = f"{PREFIX}rule {number}"
+            asker = f"Rule {rule.code!r} of {self._contract.name}"
+            frame = with_condition(frame, holds, rule.expression, asker)
+            words = pl.lit(rule.message or f"the row breaks the rule {rule.code}")
+            self.faults.append(Fault(rule.code, ~pl.col(holds), words))
+        bad = pl.any_horizontal(fault.applies for fault in self.faults).fill_null(False)
+        frame = frame.with_columns(bad.alias(_BAD))
+        for number, names in enumerate(self._contract.unique):
+            # A row that is rejected anyway must not use up a key.
+            competes = ~pl.col(_BAD) & pl.all_horizontal(pl.col(names).is_not_null())
+            key = pl.when(competes).then(pl.struct(names) if len(names) > 1 else pl.col(names))
+            repeats = pl.col(f"{PREFIX}repeats {number}")
+            frame = frame.with_columns(
+                (competes & ~key.is_first_distinct()).alias(f"{PREFIX}repeats {number}")
+            )
+            frame = frame.with_columns(pl.col(_BAD) | repeats)
+            words = pl.lit(f"an earlier row has the same {' and '.join(names)}")
+            self.faults.append(Fault(duplicate_code(names), repeats, words))
+        return frame
+
+
+class _Layout:
+    """How to read the scans that share a schema and a notation."""
+
+    def __init__(self, number: int, scan: Scan, contract: Contract) -> None:
+        self.schema = scan.frame.collect_schema()
+        self.notation: Notation | None = scan.notation
+        self._number, self._contract = number, contract
+        self._where = scan.file or "The data"
+        names = [name for name in self.schema if not name.startswith(PREFIX)]
+        self._hidden = {name: f"{PREFIX}cells {number} {n}" for n, name in enumerate(names)}
+        self._sources = {it: names[n] for it, n in locate(names, contract, self._where).items()}
+
+    def read(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+        """Add each of the contract's columns, and beside it where its cell could not be read."""
+        frame = frame.rename(self._hidden).with_columns(
+            pl.lit(self._number).alias(_LAYOUT),
+            *(pl.lit(None, pl.String).alias(it) for it in (FAULT, RAW) if it not in self.schema),
+        )
+        plans = [list(self._stages(column)) for column in self._contract.columns]
+        for stage in range(max(map(len, plans))):
+            frame = frame.with_columns(plan[stage] for plan in plans if stage < len(plan))
+        return frame
+
+    def _stages(self, column: Column) -> Iterator[pl.Expr]:
+        """Expressions to add one after another, so that each result is computed once."""
+        name, shape, unread = column.name, column.shape, _unread(column)
+        if name not in self._sources:
+            yield literal(column.default, shape).alias(name)
+            yield pl.lit(False).alias(unread)
+            return
+        source = self._sources[name]
+        cells, dtype, notation = pl.col(self._hidden[source]), self.schema[source], self.notation
+        value = pl.col(name)
+        misfits = pl.col(misfit(name)) if misfit(name) in self.schema else pl.lit(False)
+        if (shape.item or shape.fields) and reading.is_text(dtype):
+            decoded = f"{PREFIX}decoded {name}"
+            yield records.from_json_text(cells, shape).alias(decoded)
+            misfits = reading.is_unread(cells, pl.col(decoded), dtype, shape, notation)
+            cells, dtype = pl.col(decoded), dtype_of(shape, as_text=True)
+            notation = Notation(exact=True)
+        try:
+            first, finish = reading.read(cells, dtype, shape, notation)
+        except reading.Unconvertible:
+            raise ContractError(
+                f"{self._where} holds {dtype} in column {source!r}, but {self._contract.name} "
+                f"declares {'a strict ' * shape.strict}{shape}. Convert the column, or change the contract."
+            ) from None
+        yield first.alias(name)
+        yield finish(value).alias(name)
+        yield (misfits | reading.is_unread(cells, value, dtype, shape, notation)).alias(unread)
+        if not (column.required or shape.nullable) and self.notation and not self.notation.exact:
+            blank = value.is_null() & ~pl.col(unread)
+            yield pl.when(blank).then(literal(column.default, shape)).otherwise(value).alias(name)
+
+    def why_unread(self, column: Column) -> pl.Expr:
+        if (source := self._sources.get(column.name)) is None:
+            return pl.lit(None, pl.String)
+        cells = pl.col(self._hidden[source])
+        return reading.why_unread(cells, self.schema[source], column.shape, self.notation)
+
+    def as_json(self) -> pl.Expr:
+        cells = {
+            name: _printable(pl.col(it), self.schema[name]) for name, it in self._hidden.items()
+        }
+        as_they_are = pl.struct(**cells).struct.json_encode()
+        floats = {name: cells[name] for name in cells if self.schema[name].is_float()}
+        if not floats:
+            return as_they_are
+        # JSON has no NaN, and would show it as null.
+        odd = pl.any_horizontal(~cell.is_finite() for cell in floats.values())
+        spelt = cells | {name: cell.cast(pl.String) for name, cell in floats.items()}
+        return pl.when(odd).then(pl.struct(**spelt).struct.json_encode()).otherwise(as_they_are)
+
+
+def _printable(cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """polars cannot write bytes or Python objects as JSON."""
+    if dtype == pl.Binary:
+        return cells.bin.encode("hex")
+    return pl.lit(f"<{dtype}>") if "Binary" in str(dtype) or dtype == pl.Object else cells
+
+
+def _unread(column: Column) -> str:
+    return f"{PREFIX}unread {column.name}"
+
+
+def _is_void(scan: Scan) -> bool:
+    """A frame with no columns at all is how many programs say "no rows"."""
+    return not scan.frame.collect_schema()
+
+
+def _placed(scan: Scan) -> pl.LazyFrame:
+    frame = scan.frame
+    if ROW not in frame.collect_schema():
+        frame = frame.with_row_index(ROW, scan.first_row)
+    return frame.with_columns(pl.col(ROW).cast(pl.Int64), pl.lit(scan.file, pl.String).alias(_FILE))
