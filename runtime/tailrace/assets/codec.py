@@ -39,24 +39,26 @@ class Codec(msgspec.Struct, frozen=True):
         """Open a file, with the columns that `column=value` folders in its origin stand for."""
         import polars as pl
 
+        from tailrace.rows.headers import fold
+
         scratch.mkdir(parents=True, exist_ok=True)
-        in_path = {name.casefold(): value for name, value in partition_values(origin).items()}
+        in_path = {fold(name): value for name, value in partition_values(origin).items()}
         values = {
-            column.name: in_path[name.casefold()]
+            column.name: in_path[fold(name)]
             for column in contract.columns
             for name in (column.name, *column.aliases)
-            if name.casefold() in in_path
+            if fold(name) in in_path
         }
         if not values:
             return self.format.read(file, contract, scratch)._replace(file=origin)
         columns = [replace(c, required=False) if c.name in values else c for c in contract.columns]
         scan = self.format.read(file, replace(contract, columns=tuple(columns)), scratch)
-        present = {name.casefold() for name in scan.frame.collect_schema()}
+        present = {fold(name) for name in scan.frame.collect_schema()}
         added = [
             pl.lit(values[column.name], pl.String).alias(column.name)
             for column in contract.columns
             if column.name in values
-            and present.isdisjoint(name.casefold() for name in (column.name, *column.aliases))
+            and present.isdisjoint(fold(name) for name in (column.name, *column.aliases))
         ]
         return scan._replace(frame=scan.frame.with_columns(added), file=origin)
 

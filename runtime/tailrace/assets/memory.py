@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from tailrace.assets.base import Delivery, Scan, Sink, Source, Staged
 from tailrace.assets.writing import (
@@ -35,7 +34,7 @@ if TYPE_CHECKING:
 class MemoryTable:
     """Rows that a pipeline can read and write: `{"plugin": "memory", "frame": table}`."""
 
-    def __init__(self, rows: object = None) -> None:
+    def __init__(self, rows: Any = None) -> None:
         self._rows = rows
         self._delivered: set[str] = set()
         self._lock = Lock()
@@ -44,7 +43,13 @@ class MemoryTable:
     def frame(self) -> pl.DataFrame:
         if self._rows is None:
             raise TailraceError("This MemoryTable has no rows: no load has published to it yet.")
-        return _as_frame(self._rows).collect()
+        import polars as pl
+
+        rows = self._rows
+        if isinstance(rows, list | tuple):
+            records = [asdict(row) if isinstance(row, Struct) else row for row in rows]
+            return pl.DataFrame(records, infer_schema_length=None)
+        return rows.collect() if isinstance(rows, pl.LazyFrame) else pl.DataFrame(rows)
 
     @property
     def records(self) -> list[dict[str, Any]]:
@@ -69,7 +74,7 @@ class MemorySource(Source):
 
     @property
     def location(self) -> str:
-        return "memory"
+        return f"{self._where} in memory"
 
     def read(self, contract: Contract, scratch: Path) -> list[Scan]:
         if (rows := self._table._rows) is None:
@@ -77,9 +82,9 @@ class MemorySource(Source):
                 f"{self._where}: nothing has been written to its MemoryTable. Run the pipeline "
                 "that fills it first, or give it rows: MemoryTable(rows)."
             )
-        if isinstance(rows, list | tuple) and not rows:  # With no record, nothing names a column.
-            rows = {column.name: [] for column in contract.columns}
-        return [Scan(_as_frame(rows))]
+        from tailrace.rows import from_engine
+
+        return from_engine(rows, contract, session={})
 
 
 class MemorySink(Sink):
@@ -91,11 +96,11 @@ class MemorySink(Sink):
 
     @property
     def location(self) -> str:
-        return "memory"
+        return f"{self._where} in memory"
 
     @contextmanager
     def stage(self, delivery: Delivery) -> Iterator[Staged]:
-        table, keys, name = self._table, self._options.keys, f"the MemoryTable of {self._where}"
+        table, keys, name = self._table, self._options.keys, self.location
         with table._lock:
             if self._options.needs_marker and delivery.key in table._delivered:
                 yield ALREADY_PUBLISHED
@@ -118,11 +123,11 @@ def source(given: Mapping[str, object], where: str) -> Source:
     rows = parse_options(MemoryOptions, given, where).frame
     if isinstance(rows, MemoryTable):
         return MemorySource(rows, where)
-    is_records = isinstance(rows, list | tuple) and all(map(_is_record, rows))
-    if not (is_records or _is_columns(rows) or _is_frame(rows)):
+    # An iterator or a reader would be spent by the first attempt, and a retry would find no rows.
+    if not isinstance(rows, list | tuple) and not _is_frame(rows):
         raise ConfigurationError(
-            f"{where}: 'frame' must be a polars, pandas or Arrow table, a list of dicts or of "
-            f"records, or a dict of columns. This {type(rows).__name__} is none of those."
+            f"{where}: 'frame' must be a polars, pandas or Arrow table, or a list of records or "
+            f"dicts. This {type(rows).__name__} is none of those."
         )
     return MemorySource(MemoryTable(rows), where)
 
@@ -138,50 +143,6 @@ def sink(given: Mapping[str, object], where: str) -> Sink:
     return MemorySink(options.frame, options, where)
 
 
-def _is_record(row: object) -> bool:
-    is_model = hasattr(row, "model_dump") or dataclasses.is_dataclass(row)
-    return is_model or isinstance(row, Mapping | msgspec.Struct)
-
-
-def _is_columns(rows: object) -> bool:
-    return isinstance(rows, Mapping) and all(isinstance(c, list | tuple) for c in rows.values())
-
-
 def _is_frame(rows: object) -> bool:
-    is_lazy = "polars" in sys.modules and isinstance(rows, sys.modules["polars"].LazyFrame)
-    return is_lazy or hasattr(rows, "__arrow_c_stream__")
-
-
-def _as_frame(rows: Any) -> pl.LazyFrame:
-    import polars as pl
-
-    from tailrace.assets.cells import loose_column
-
-    if isinstance(rows, pl.DataFrame | pl.LazyFrame):
-        return rows.lazy()
-    if "pandas" in sys.modules and isinstance(rows, sys.modules["pandas"].DataFrame):
-        loose = rows.select_dtypes(object, exclude=["string"]).columns  # Arrow refuses mixed cells.
-        return pl.LazyFrame(
-            loose_column(str(name), cells.where(cells.notna(), None).tolist())
-            if name in loose
-            else pl.Series(str(name), cells, nan_to_null=True)
-            for name, cells in rows.items()
-        )
-    if _is_frame(rows):
-        return pl.DataFrame(rows).lazy()
-    columns = rows if isinstance(rows, Mapping) else _transpose(rows)
-    return pl.LazyFrame([loose_column(name, cells) for name, cells in columns.items()])
-
-
-def _transpose(rows: Sequence[Any]) -> dict[str, list[Any]]:
-    records = [_as_mapping(row) for row in rows]
-    names = dict.fromkeys(name for record in records for name in record)
-    return {name: [record.get(name) for record in records] for name in names}
-
-
-def _as_mapping(row: Any) -> Mapping[str, Any]:
-    if isinstance(row, Mapping):
-        return row
-    if isinstance(row, msgspec.Struct):
-        return msgspec.structs.asdict(row)
-    return dict(row.model_dump()) if hasattr(row, "model_dump") else dataclasses.asdict(row)
+    is_table = hasattr(rows, "__arrow_c_stream__") or hasattr(rows, "collect_schema")
+    return is_table and not hasattr(rows, "read_next_batch")

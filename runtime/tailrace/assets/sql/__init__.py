@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.assets.base import Sink, Source
-from tailrace.assets.sql.database import Database, Table
+from tailrace.assets.sql.database import Database, Query, Table
 from tailrace.assets.sql.sink import SqlSink
 from tailrace.assets.sql.source import SqlSource, check_parameters
 from tailrace.assets.writing import AssetOptions
@@ -27,11 +27,11 @@ def source(given: Mapping[str, object], where: str) -> Source:
     database = Database(options.url, Path.cwd())
     if options.table:
         table = Table(options.table, options.schema)
-        return SqlSource(database, f"SELECT * FROM {table}", {}, database.locate(table))
-    query, parameters = options.query or "", options.parameters or {}
-    if query != MASK:
-        check_parameters(query, parameters, where)
-    return SqlSource(database, query, parameters, database.location)
+        return SqlSource(database, Query(f"SELECT * FROM {table}", {}), database.locate(table))
+    query = Query(options.query or "", options.parameters or {})
+    if query.text != MASK:
+        check_parameters(query, where)
+    return SqlSource(database, query, database.location)
 
 
 def sink(given: Mapping[str, object], where: str) -> Sink:

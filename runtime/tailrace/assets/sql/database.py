@@ -17,6 +17,8 @@ from tailrace.secrets import MASK
 if TYPE_CHECKING:
     import polars as pl
 
+    from tailrace_contracts import Contract
+
 BATCH_CELLS = 500_000
 
 _SQLITE = re.compile(r"sqlite(?:\+\w+)?:///(?P<path>.+)", re.DOTALL)
@@ -43,12 +45,28 @@ def refuse_repeated(columns: Sequence[str], location: str) -> None:
         )
 
 
+def nested_as_json(rows: pl.LazyFrame) -> pl.LazyFrame:
+    import polars as pl
+
+    def encode(name: str) -> pl.Expr:
+        wrapped = pl.struct(v=pl.col(name)).struct.json_encode()
+        text = wrapped.str.strip_prefix('{"v":').str.strip_suffix("}")
+        return pl.when(pl.col(name).is_not_null()).then(text).alias(name)
+
+    return rows.with_columns(encode(n) for n, t in rows.collect_schema().items() if t.is_nested())
+
+
 class Table(NamedTuple):
     name: str
     schema: str | None = None
 
     def __str__(self) -> str:
         return ".".join(quote(part) for part in (self.schema, self.name) if part)
+
+
+class Query(NamedTuple):
+    text: str
+    parameters: Mapping[str, Any]
 
 
 class Transaction(ABC):
@@ -77,7 +95,7 @@ class Transaction(ABC):
     def copy_in(self, table: Table, rows: pl.LazyFrame) -> None: ...
 
     @abstractmethod
-    def copy_out(self, query: str, parameters: Mapping[str, Any], scratch: Path) -> pl.LazyFrame:
+    def copy_out(self, query: Query, contract: Contract, scratch: Path) -> pl.LazyFrame:
         """Spool a query's rows to `scratch`, so that memory does not grow with them."""
 
     def fold(self, name: str) -> str:

@@ -5,7 +5,7 @@ type an existing column has, where the binary format would demand an exact match
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from io import BytesIO
 from pathlib import Path
@@ -17,17 +17,19 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
-from tailrace.assets.cells import nested_as_json
 from tailrace.assets.sql.database import (
+    Query,
     Table,
     Transaction,
     batch_rows,
     listed,
+    nested_as_json,
     quote,
     refuse_repeated,
 )
 from tailrace.assets.sql.source import TOKEN
 from tailrace.errors import ConfigurationError, PermanentError, TransientError
+from tailrace_contracts import Contract
 
 _LONGEST_NAME = 63  # In bytes. The server cuts a longer one short without an error.
 _DEFAULTS = {"connect_timeout": 30, "application_name": "tailrace"}
@@ -143,8 +145,8 @@ class PostgresqlTransaction(Transaction):
                 batch.write_csv(text, include_header=False, quote_style="non_numeric")
                 copy.write(text.getbuffer())
 
-    def copy_out(self, query: str, parameters: Mapping[str, Any], scratch: Path) -> pl.LazyFrame:
-        source = f"(\n{self._fill(query, parameters).strip().rstrip(';')}\n) AS query"
+    def copy_out(self, query: Query, contract: Contract, scratch: Path) -> pl.LazyFrame:
+        source = f"(\n{self._fill(query).strip().rstrip(';')}\n) AS query"
         described = self._connection.execute(f"SELECT * FROM {source} LIMIT 0").description or []
         refuse_repeated([column.name for column in described], self._location)
         selected = ", ".join(map(self._selected, described))
@@ -160,15 +162,15 @@ class PostgresqlTransaction(Transaction):
         )
         return rows.with_columns(map(_typed, described))
 
-    def _fill(self, query: str, parameters: Mapping[str, Any]) -> str:
+    def _fill(self, query: Query) -> str:
         """COPY takes no parameters, so the driver quotes them, as it does for any COPY."""
 
         def value(token: re.Match[str]) -> str:
             if not token["name"]:
                 return token[0]
-            return f"({sql.Literal(parameters[token['name']]).as_string(self._connection)})"
+            return f"({sql.Literal(query.parameters[token['name']]).as_string(self._connection)})"
 
-        return TOKEN.sub(value, query)
+        return TOKEN.sub(value, query.text)
 
     def _selected(self, column: psycopg.Column) -> str:
         name = quote(column.name)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from tailrace.assets.base import Scan, Source
-from tailrace.assets.sql.database import Database
+from tailrace.assets.base import Notation, Scan, Source
+from tailrace.assets.sql.database import Database, Query
 from tailrace.errors import ConfigurationError, suggest
 
 if TYPE_CHECKING:
@@ -22,8 +21,9 @@ TOKEN = re.compile(
 )
 
 
-def check_parameters(query: str, parameters: Mapping[str, Any], where: str) -> None:
-    used = {token["name"] for token in TOKEN.finditer(query) if token["name"]}
+def check_parameters(query: Query, where: str) -> None:
+    parameters = query.parameters
+    used = {token["name"] for token in TOKEN.finditer(query.text) if token["name"]}
     if missing := used - parameters.keys():
         raise ConfigurationError(
             f"{where}: the query uses :{min(missing)}, which is not in 'parameters'. "
@@ -37,12 +37,9 @@ def check_parameters(query: str, parameters: Mapping[str, Any], where: str) -> N
 
 
 class SqlSource(Source):
-    def __init__(
-        self, database: Database, query: str, parameters: Mapping[str, Any], location: str
-    ) -> None:
+    def __init__(self, database: Database, query: Query, location: str) -> None:
         self._database = database
         self._query = query
-        self._parameters = parameters
         self._location = location
 
     @property
@@ -52,5 +49,5 @@ class SqlSource(Source):
     def read(self, contract: Contract, scratch: Path) -> list[Scan]:
         scratch.mkdir(parents=True, exist_ok=True)
         with self._database.begin(self.location, write=False) as transaction:
-            rows = transaction.copy_out(self._query, self._parameters, scratch)
-        return [Scan(rows, self.location)]
+            rows = transaction.copy_out(self._query, contract, scratch)
+        return [Scan(rows, self.location, notation=Notation(exact=True))]

@@ -5,20 +5,31 @@ other's file locks. It also fails on a column whose cells differ in type.
 """
 
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import msgspec
 import polars as pl
 import polars.selectors as cs
 
-from tailrace.assets.cells import loose_column, nested_as_json
 from tailrace.assets.local.disk import make_folders
-from tailrace.assets.sql.database import Table, Transaction, batch_rows, listed, refuse_repeated
+from tailrace.assets.sql.database import (
+    Query,
+    Table,
+    Transaction,
+    batch_rows,
+    listed,
+    nested_as_json,
+    refuse_repeated,
+)
 from tailrace.errors import PermanentError, TransientError
+from tailrace.rows.headers import candidates
+from tailrace.rows.reserved import misfit
+from tailrace_contracts import Contract
 
 _BUSY_SECONDS = 60
 _VALUES_PER_INSERT = 999  # The lowest limit that any build of SQLite has.
@@ -40,8 +51,7 @@ def begin(file: Path, location: str, *, write: bool) -> Iterator[Transaction]:
             yield SqliteTransaction(connection, location)
     except (sqlite3.Error, OverflowError) as error:
         is_passing = getattr(error, "sqlite_errorname", "").startswith(_PASSING_FAULTS)
-        fault = str(error).partition(" with text ")[0]  # What follows is the cell.
-        message = f"Cannot {'write' if write else 'read'} {location}: {fault}."
+        message = f"Cannot {'write' if write else 'read'} {location}: {error}."
         raise (TransientError if is_passing else PermanentError)(message) from None
 
 
@@ -89,18 +99,54 @@ class SqliteTransaction(Transaction):
                 values = cells[start : start + step]
                 self._connection.execute(insert + ",".join([row] * (len(values) // width)), values)
 
-    def copy_out(self, query: str, parameters: Mapping[str, Any], scratch: Path) -> pl.LazyFrame:
-        cursor = self._connection.execute(query, {k: _bindable(v) for k, v in parameters.items()})
-        columns = [column[0] for column in cursor.description or ()]
-        refuse_repeated(columns, self._location)
+    def copy_out(self, query: Query, contract: Contract, scratch: Path) -> pl.LazyFrame:
+        try:
+            return self._spool(query, contract, scratch)
+        except sqlite3.OperationalError as error:
+            if "decode" not in str(error):
+                raise
+        self._connection.text_factory = _text_or_bytes  # Too slow to use from the start.
+        return self._spool(query, contract, scratch)
+
+    def _spool(self, query: Query, contract: Contract, scratch: Path) -> pl.LazyFrame:
+        values = {name: _bindable(value) for name, value in query.parameters.items()}
+        cursor = self._connection.execute(query.text, values)
+        names = [column[0] for column in cursor.description or ()]
+        refuse_repeated(names, self._location)
+        # Of a contract's types, only a UUID can be made from bytes.
+        refusers = candidates(names, [c for c in contract.columns if c.shape.kind != "uuid"])
+        flags = {positions[0]: misfit(name) for name, positions in refusers.items()}
         batches: list[pl.LazyFrame] = []
-        width = len(columns)
-        while cells := list(chain.from_iterable(cursor.fetchmany(batch_rows(width) // 10 + 1))):
+        # Flattened as they come, since a list of rows would keep the garbage collector busy.
+        while cells := list(chain.from_iterable(islice(cursor, batch_rows(len(names))))):
+            columns = (
+                _columns(name, cells[at :: len(names)], flags.get(at))
+                for at, name in enumerate(names)
+            )
             file = scratch / f"batch-{len(batches)}.arrow"
-            batch = [loose_column(name, cells[at::width]) for at, name in enumerate(columns)]
-            pl.DataFrame(batch).write_ipc(file)
+            pl.DataFrame([*chain.from_iterable(columns)]).write_ipc(file)
             batches.append(pl.scan_ipc(file, glob=False))
-        return _concat(batches) if batches else pl.LazyFrame(schema=dict.fromkeys(columns, pl.Null))
+        return _concat(batches) if batches else pl.LazyFrame(schema=dict.fromkeys(names, pl.Null))
+
+
+def _columns(name: str, cells: list[Any], flag: str | None) -> Iterator[pl.Series]:
+    """The cells: typed if they agree, else as text. Then, named `flag`, which of them are bytes."""
+    kinds = set(map(type, cells)) - {NoneType}
+    if len(kinds) > 1 or bytes in kinds:
+        texts = [c.hex() if type(c) is bytes else c if c is None else str(c) for c in cells]
+        yield pl.Series(name, texts, pl.String)
+    else:
+        yield pl.Series(name, cells)
+    if flag:
+        is_bytes = [type(c) is bytes for c in cells] if bytes in kinds else None
+        yield pl.Series(flag, is_bytes or pl.repeat(False, len(cells), eager=True))
+
+
+def _text_or_bytes(cell: bytes) -> str | bytes:
+    try:
+        return cell.decode()
+    except UnicodeDecodeError:
+        return cell
 
 
 def _bindable(value: object) -> object:

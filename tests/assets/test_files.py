@@ -1,0 +1,90 @@
+"""Local sources, and every format through every write mode."""
+
+import os
+
+import polars as pl
+import pytest
+
+from assets.helpers import Person, mode_options, people, read, write
+from tailrace.assets import bind_source
+from tailrace.assets.formats import FORMATS
+from tailrace.errors import PermanentError
+
+WRITABLE = [name for name, kind in FORMATS.items() if kind.writable]
+
+
+def save(file, *lines):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("\n".join(["id,name", *lines, ""]))
+
+
+@pytest.mark.parametrize(
+    ("plugin", "shape"),
+    [("csv", "out.csv.gz"), *((p, shape) for p in WRITABLE for shape in (f"out.{p}", "out/"))],
+)
+def test_appending_and_merging_change_no_held_cell(tmp_path, plugin, shape):
+    def options(mode):
+        return {"plugin": plugin, "path": f"{tmp_path}/[a]/{shape}", **mode_options(mode)}
+
+    names = ["00412", "", None, "=1+1", "-5", 'a,"b"\n\tc', "replaced"]
+    write(options("append"), people(0).clear())
+    write(options("append"), pl.DataFrame({"id": range(-3, 4), "name": names}))
+    write(options("append"), people(4).select("name", "id"))
+    write(options("merge"), people(3, 5, name="new"))
+    write(options("merge"), people(0).clear())
+    valid = read(options("merge"), Person)[0].sort("id")
+    assert valid.rows() == list(zip(range(-3, 6), [*names[:-1], "new", "x", "new"], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("in/a.csv", [1]),
+        ("in/[b].csv", [2]),
+        ("in/*.csv", [2, 1]),
+        ("in/**/*.csv", [2, 1, 3]),
+        ("in", [2, 1, 3]),
+    ],
+)
+def test_a_path_is_a_file_a_glob_or_a_folder(tmp_path, monkeypatch, path, expected):
+    for number, name in enumerate(["a.csv", "[b].csv", "deep/c.csv", ".d.csv", "e.txt"], 1):
+        save(tmp_path / "[home]/in" / name, f"{number},x")
+    monkeypatch.chdir(tmp_path / "[home]")
+    assert read({"plugin": "csv", "path": path}, Person)[0]["id"].to_list() == expected
+
+
+@pytest.mark.parametrize("plugin", ["csv", "parquet"])
+def test_partitions_come_back_as_columns(tmp_path, plugin):
+    rows = pl.DataFrame({"id": [1, 2, 3], "name": ["00412", "a/b=c", None]})
+    options = {"plugin": plugin, "path": f"{tmp_path}/env=test/", "partition_by": ["name"]}
+    write(options, rows)
+    assert read(options, Person)[0].sort("id").equals(rows)
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("peeple.csv", r"Asset 'in': .*peeple.csv does not exist.*Did you mean 'people.csv'"),
+        ("*.tsv", "no file matches"),
+        ("empty", "holds no .csv"),
+    ],
+)
+def test_nothing_to_read_is_explained(tmp_path, path, message):
+    save(tmp_path / "people.csv")
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(PermanentError, match=message):
+        read({"plugin": "csv", "path": tmp_path / path}, Person)
+
+
+def test_the_version_changes_with_the_files_that_were_named_at_binding(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = bind_source("in", {"plugin": "csv", "path": "*.csv"})
+    monkeypatch.chdir(tmp_path.parent)
+    versions = [source.version()]
+    for name in ("a.csv", "b.csv"):
+        save(tmp_path / name, "1,x")
+        versions.append(source.version())
+    os.utime(tmp_path / "a.csv", (0, 0))
+    versions.append(source.version())
+    assert len(set(versions)) == 4
+    assert source.version() == versions[-1]
