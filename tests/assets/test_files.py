@@ -19,14 +19,18 @@ def save(file, *lines):
 
 
 @pytest.mark.parametrize(
-    ("plugin", "shape"),
-    [("csv", "out.csv.gz"), *((p, shape) for p in WRITABLE for shape in (f"out.{p}", "out/"))],
+    ("plugin", "shape", "more"),
+    [
+        *((p, shape, {}) for p in WRITABLE for shape in (f"out.{p}.gz", "out/")),
+        ("csv", "out.csv", {"encoding": "utf-16", "separator": ";", "null_values": ["NA"]}),
+        ("json", "out.json", {"records": "data.people"}),
+    ],
 )
-def test_appending_and_merging_change_no_held_cell(tmp_path, plugin, shape):
+def test_appending_and_merging_change_no_held_cell(tmp_path, plugin, shape, more):
     def options(mode):
-        return {"plugin": plugin, "path": f"{tmp_path}/[a]/{shape}", **mode_options(mode)}
+        return {"plugin": plugin, "path": f"{tmp_path}/[a]/{shape}", **mode_options(mode), **more}
 
-    names = ["00412", "", None, "=1+1", "-5", 'a,"b"\n\tc', "replaced"]
+    names = ["00412", "", None, "=1+1", " é ", 'a,"b"\n\tc', "replaced"]
     write(options("append"), people(0).clear())
     write(options("append"), pl.DataFrame({"id": range(-3, 4), "name": names}))
     write(options("append"), people(4).select("name", "id"))
@@ -34,6 +38,29 @@ def test_appending_and_merging_change_no_held_cell(tmp_path, plugin, shape):
     write(options("merge"), people(0).clear())
     valid = read(options("merge"), Person)[0].sort("id")
     assert valid.rows() == list(zip(range(-3, 6), [*names[:-1], "new", "x", "new"], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("more", "before", "after"),
+    [
+        ({}, '\ufeffname,id\r\n 5" ,1\r\nold,2', '\ufeffname,id\r\n 5" ,1\r\nx,2\n'),
+        ({"header": False}, "2,old\n007,kept", "007,kept\n2,x\n"),
+        ({}, "", "id,name\n2,x\n"),
+    ],
+)
+def test_merging_into_a_file_from_elsewhere_keeps_its_bytes(tmp_path, more, before, after):
+    file = tmp_path / "people.csv"
+    file.write_bytes(before.encode())
+    write({"plugin": "csv", "path": file, **mode_options("merge"), **more}, people(2))
+    assert file.read_bytes() == after.encode()
+
+
+@pytest.mark.parametrize("plugin", WRITABLE)
+def test_a_file_in_another_format_is_not_appended_to(tmp_path, plugin):
+    (tmp_path / "people").write_bytes(b"\xff precious")
+    with pytest.raises(PermanentError, match="not in the format"):
+        write({"plugin": plugin, "path": tmp_path / "people", "write_mode": "append"}, people(1))
+    assert (tmp_path / "people").read_bytes() == b"\xff precious"
 
 
 @pytest.mark.parametrize(

@@ -208,6 +208,19 @@ def test_a_folder_of_someone_elses_data_is_refused(tmp_path, mode, name):
     assert theirs.read_text() == "precious"
 
 
+def test_a_folder_that_a_swap_would_harm_is_refused(tmp_path, monkeypatch):
+    options = parquet(tmp_path, "people/", "overwrite", partition_by=["id"])
+    write(options, people(1))
+    (tmp_path / "people/id=1").rename(tmp_path / "archive")
+    (tmp_path / "people/id=1").symlink_to(tmp_path / "archive")
+    with pytest.raises(PermanentError, match="symbolic link"):
+        write(options, people(2))
+    monkeypatch.chdir(tmp_path / "people")
+    with pytest.raises(PermanentError, match="working inside it"):
+        write(options, people(2))
+    assert len(names(tmp_path / "archive")) == 1
+
+
 def test_overwrite_refuses_a_folder_that_holds_another_asset(tmp_path):
     write(parquet(tmp_path, "out/people/"), people(1))
     with pytest.raises(PermanentError, match="did not write there"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
@@ -15,7 +14,6 @@ from tailrace.assets.base import Delivery, Scan
 from tailrace.assets.formats import Format
 from tailrace.assets.layout import partition_path, partition_values
 from tailrace.assets.local.disk import link_or_copy
-from tailrace.assets.writing import check_columns, check_schemas, combine, require_columns
 
 if TYPE_CHECKING:
     import polars as pl
@@ -24,7 +22,6 @@ if TYPE_CHECKING:
 
 
 class Codec(msgspec.Struct, frozen=True):
-    plugin: str
     format: Format
 
     @property
@@ -63,14 +60,13 @@ class Codec(msgspec.Struct, frozen=True):
         return scan._replace(frame=scan.frame.with_columns(added), file=origin)
 
     def write(self, delivery: Delivery, file: Path) -> None:
-        has_default_options = self.format == type(self.format)(lazy=self.format.lazy)
-        if delivery.file and delivery.file.suffix == self.suffix and has_default_options:
+        if delivery.file and delivery.file.suffix == self.suffix and file.suffix != ".gz":
             link_or_copy(delivery.file, file)
         else:
             self.format.write(delivery.frame, file)
 
     def write_partitions(
-        self, delivery: Delivery, columns: Sequence[str], scratch: Path, location: str
+        self, delivery: Delivery, columns: Sequence[str], scratch: Path
     ) -> dict[str, Path]:
         """Write a file for each partition, and return them by their `column=value/` folders."""
         if not columns:
@@ -79,7 +75,6 @@ class Codec(msgspec.Struct, frozen=True):
 
         import polars as pl
 
-        require_columns(delivery.frame, columns, "partition_by", location)
         pieces: dict[str, list[Path]] = {}
         numbers = count()
 
@@ -100,59 +95,38 @@ class Codec(msgspec.Struct, frozen=True):
             self.format.write(rows[folder], file)
         return files
 
-    def add(self, held: Sequence[Path], new: Path, keys: Sequence[str], location: str) -> None:
-        """Rewrite `new` to begin with the held rows, less those whose keys it has."""
-        incoming = self._cells(new)
-        kept = [self._cells(file) for file in held]
-        for rows in kept:
-            self._check_fit(rows, incoming, location)
-        kept = [rows for rows in kept if rows.collect_schema()]
-        rows = combine(kept, incoming, keys if incoming.collect_schema() else ())
-        combined = new.with_name(f"combined-{new.name}")
-        if self._is_delimited:  # Not through the format, which would escape the cells again.
-            gzip = combined.suffix == ".gz"
-            rows.sink_csv(
-                combined, separator=self._separator, compression="gzip" if gzip else "uncompressed"
-            )
-        else:
-            self.format.write(rows, combined)
-        combined.replace(new)
-
-    def check_fit(self, held: Path, new: Path, location: str) -> None:
-        """Refuse rows that readers could not take together with those in `held`."""
-        self._check_fit(self._cells(held), self._cells(new), location)
-
-    def _check_fit(self, held: pl.LazyFrame, new: pl.LazyFrame, location: str) -> None:
-        old, incoming = held.collect_schema(), new.collect_schema()
-        if not old or not incoming:  # JSON with no rows has no columns either.
-            return
-        if self.plugin in ("parquet", "arrow"):
-            check_schemas(old, incoming, location)
-        else:
-            check_columns(old.names(), incoming.names(), location)
-
-    def _cells(self, file: Path) -> pl.LazyFrame:
-        """A file's cells as they are stored, so that writing them back changes none."""
+    def align(
+        self, delivery: Delivery, held: Path, omitted: Sequence[str], scratch: Path, location: str
+    ) -> Delivery:
+        """The rows in a held file's column order. They must fit it, but for `omitted` columns."""
         import polars as pl
 
-        if file.stat().st_size == 0:
-            return pl.LazyFrame()
-        if self._is_delimited:
-            return pl.scan_csv(file, separator=self._separator, infer_schema=False, glob=False)
-        match self.plugin:
-            case "parquet":
-                return pl.scan_parquet(file, glob=False, hive_partitioning=False)
-            case "arrow":
-                return pl.scan_ipc(file, glob=False, hive_partitioning=False)
-            case "jsonl":
-                return pl.scan_ndjson(glob.escape(str(file)), infer_schema_length=None)
-            case _:
-                return pl.read_json(file, infer_schema_length=None).lazy()
+        from tailrace.assets.joining import joiner
 
-    @property
-    def _is_delimited(self) -> bool:
-        return self.plugin in ("csv", "tsv")
+        stored = delivery.frame.drop(omitted)
+        self.format.write(stored.head(1), scratch / "sample")
+        with joiner(self.format, scratch, location) as files:
+            order = files.order(held, scratch / "sample")
+        if order is None:
+            return delivery
+        names = stored.collect_schema().names()
+        ordered = pl.selectors.by_name(*(names[at] for at in order), *omitted)
+        return delivery._replace(frame=delivery.frame.select(ordered), file=None)
 
-    @property
-    def _separator(self) -> str:
-        return getattr(self.format, "separator", None) or ","
+    def write_joined(
+        self,
+        delivery: Delivery,
+        held: Sequence[Path],
+        keys: Sequence[str],
+        file: Path,
+        location: str,
+    ) -> None:
+        """Write the held rows that no delivered key replaces, and then the delivered rows."""
+        from tailrace.assets.joining import joiner
+
+        scratch = file.parent
+        delivery = self.align(delivery, held[0], (), scratch, location)
+        self.write(delivery, scratch / "new")
+        names = delivery.frame.collect_schema().names()
+        with joiner(self.format, scratch, location) as files:
+            files.join(held, scratch / "new", {key: names.index(key) for key in keys}, file)

@@ -69,7 +69,7 @@ def _parse(kind: type[Options], given: Mapping[str, object], where: str) -> tupl
     if not options.path:
         raise ConfigurationError(f"{where}: 'path' is empty. Name a file or a folder.")
     theirs = {name: value for name, value in given.items() if name in of_format}
-    return options, Codec(plugin, parse_options(FORMATS[plugin], theirs, where))
+    return options, Codec(parse_options(FORMATS[plugin], theirs, where))
 
 
 def _check_writable(options: FileOptions, codec: Codec, where: str) -> None:
@@ -77,7 +77,7 @@ def _check_writable(options: FileOptions, codec: Codec, where: str) -> None:
     if not codec.format.writable:
         writable = ", ".join(name for name, kind in FORMATS.items() if kind.writable)
         raise ConfigurationError(
-            f"{where}: plugin {codec.plugin!r} reads but cannot write. Choose from: {writable}."
+            f"{where}: plugin {options.plugin!r} reads but cannot write. Choose from: {writable}."
         )
     if "*" in options.path.replace(MASK, ""):
         raise ConfigurationError(

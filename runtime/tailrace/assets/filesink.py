@@ -7,7 +7,7 @@ from typing import Literal
 from tailrace.assets.base import Delivery, Sink
 from tailrace.assets.codec import Codec
 from tailrace.assets.layout import Folder, partition_values
-from tailrace.assets.writing import AssetOptions, check_keys, misfit, occupied
+from tailrace.assets.writing import AssetOptions, check_keys, misfit, occupied, require_columns
 
 
 class FileOptions(AssetOptions, frozen=True, kw_only=True):
@@ -35,9 +35,10 @@ class FileSink(Sink):
         check_keys(delivery.frame, self.options.keys, self.location)
         # It has no data suffix, so that no reader's glob matches it.
         staged = scratch / ("rows.gz" if self.options.path.endswith(".gz") else "rows")
-        self.codec.write(delivery, staged)
         if held:
-            self.codec.add(held, staged, self.options.keys, self.location)
+            self.codec.write_joined(delivery, held, self.options.keys, staged, self.location)
+        else:
+            self.codec.write(delivery, staged)
         return staged
 
     def encode_parts(
@@ -48,11 +49,12 @@ class FileSink(Sink):
         name = folder.next_part(delivery.key, self.codec.suffix)
         if self.write_mode == "merge":
             return {name: self.encode_file(delivery, list(map(fetch, folder.parts)), scratch)}
-        files = self.codec.write_partitions(
-            delivery, self.options.partition_by, scratch, self.location
-        )
+        columns = self.options.partition_by
+        require_columns(delivery.frame, columns, "partition_by", self.location)
         if self.write_mode == "append" and folder.parts:
-            self.codec.check_fit(fetch(folder.parts[-1]), next(iter(files.values())), self.location)
+            last = fetch(folder.parts[-1])
+            delivery = self.codec.align(delivery, last, columns, scratch, self.location)
+        files = self.codec.write_partitions(delivery, columns, scratch)
         return {partition + name: file for partition, file in files.items()}
 
     def _admit(self, folder: Folder) -> None:

@@ -97,8 +97,8 @@ def check_schemas(held: pl.Schema, incoming: pl.Schema, location: str) -> None:
 
 def misfit(location: str, fault: str) -> PermanentError:
     return PermanentError(
-        f"Cannot add rows to {location}: {fault}. Change the contract to match, or replace the "
-        "data with write_mode 'overwrite'."
+        f"Cannot add rows to {location}: {fault}. Make the two match, or replace the data "
+        "with write_mode 'overwrite'."
     )
 
 
@@ -108,9 +108,7 @@ def combine(
     """The held rows that no incoming key replaces, then the incoming rows."""
     import polars as pl
 
-    if not held:
-        return incoming
     if keys:
         replaced = incoming.select(map(pl.col, keys))
         held = [rows.join(replaced, on=keys, how="anti", maintain_order="left") for rows in held]
-    return pl.concat([*held, incoming], how="diagonal_relaxed")
+    return pl.concat([*held, incoming], how="diagonal")

@@ -93,9 +93,21 @@ class LocalFolderSink(FileSink):
             workspace.drop_receipts()
 
 
+def _refuse_unswappable(target: Path, names: list[str]) -> None:
+    partitions = {(target / name).parent for name in names}
+    if Path.cwd().is_relative_to(target):
+        fault = "this process is working inside it"
+    elif any(partition.resolve() != partition for partition in partitions):
+        fault = "one of its partitions is a symbolic link"
+    else:
+        return
+    raise PermanentError(f"Cannot replace the folder {target}: {fault}. Use another folder.")
+
+
 def _replace_folder(workspace: Workspace, parts: dict[str, Path], replaced: list[str]) -> None:
     """Build the folder's next state beside it, from links, and swap the two."""
     target, successor = workspace.target, workspace.staging / "folder"
+    _refuse_unswappable(target, [*replaced, *parts])
     if target.exists():
         shutil.copytree(target, successor, symlinks=True, copy_function=disk.link_or_copy)
     for name in replaced:

@@ -9,6 +9,7 @@ receipt and the rows one atomic fact.
 """
 
 import errno
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -66,7 +67,7 @@ def open_workspace(path: Path) -> Iterator[Workspace]:
     from filelock import FileLock
 
     target = path.resolve()  # Write through a symbolic link, not over it.
-    if target.is_mount():
+    if os.path.ismount(target):
         raise PermanentError(
             f"Cannot write {path}: it is a mount point, which no rename can replace. "
             "Use a path inside it."

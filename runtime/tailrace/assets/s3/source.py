@@ -39,7 +39,7 @@ class S3Source(Source):
                 list(pool.map(bucket.download, keys, files))
         if not keys:
             raise PermanentError(
-                f"{self._where}: there is no {self._codec.plugin} file at {self.location}. "
+                f"{self._where}: there is no {self._options.plugin} file at {self.location}. "
                 "Upload it, or correct the asset's 'path'."
             )
         origin = f"s3://{self._options.bucket}/"

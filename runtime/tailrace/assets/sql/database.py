@@ -48,12 +48,10 @@ def refuse_repeated(columns: Sequence[str], location: str) -> None:
 def nested_as_json(rows: pl.LazyFrame) -> pl.LazyFrame:
     import polars as pl
 
-    def encode(name: str) -> pl.Expr:
-        wrapped = pl.struct(v=pl.col(name)).struct.json_encode()
-        text = wrapped.str.strip_prefix('{"v":').str.strip_suffix("}")
-        return pl.when(pl.col(name).is_not_null()).then(text).alias(name)
+    from tailrace.rows.dtypes import json_of
 
-    return rows.with_columns(encode(n) for n, t in rows.collect_schema().items() if t.is_nested())
+    nested = [name for name, kind in rows.collect_schema().items() if kind.is_nested()]
+    return rows.with_columns(json_of(pl.col(name)).alias(name) for name in nested)
 
 
 class Table(NamedTuple):

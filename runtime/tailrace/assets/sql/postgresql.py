@@ -151,9 +151,7 @@ class PostgresqlTransaction(Transaction):
         refuse_repeated([column.name for column in described], self._location)
         selected = ", ".join(map(self._selected, described))
         file = scratch / "rows.csv"
-        statement = (
-            f"COPY (SELECT {selected} FROM {source}) TO STDOUT (FORMAT csv, HEADER, FORCE_QUOTE *)"
-        )
+        statement = f"COPY (SELECT {selected} FROM {source}) TO STDOUT (FORMAT csv, HEADER)"
         with self._connection.cursor().copy(statement) as copy, file.open("wb") as spool:
             spool.writelines(copy)
         schema = {column.name: pl.String for column in described}
