@@ -40,3 +40,13 @@ def literal(value: object, shape: Shape) -> pl.Expr:
         if shape.item or shape.fields
         else pl.lit(value, dtype_of(shape))
     )
+
+
+def struct_of(fields: dict[str, pl.Expr]) -> pl.Expr:
+    return pl.struct([value.alias(name) for name, value in fields.items()])
+
+
+def json_of(value: pl.Expr) -> pl.Expr:
+    """polars encodes only structs, so the value is put in one and then cut out of the text."""
+    wrapped = pl.struct(it=value).struct.json_encode()
+    return pl.when(value.is_not_null()).then(wrapped.str.strip_prefix('{"it":').str.head(-1))

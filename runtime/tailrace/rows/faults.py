@@ -47,7 +47,7 @@ def _holds(value: pl.Expr, check: Check, shape: Shape) -> pl.Expr:
             return value.is_finite()
         case "multiple_of" if shape.kind == "float":
             # With a tolerance, or 0.3 would be no multiple of 0.1.
-            times = value / check.value
+            times: pl.Expr = value / check.value
             error = (times - times.round()).abs()
             return value.is_finite() & (error <= times.abs() * 1e-14)
         case "multiple_of":

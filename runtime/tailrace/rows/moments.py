@@ -57,9 +57,8 @@ def date_thoroughly(text: pl.Expr, notation: Notation) -> pl.Expr:
 def is_ambiguous(text: pl.Expr) -> pl.Expr:
     """Day and month could be swapped, or the year has two digits."""
     either = r"(?:0?[1-9]|1[0-2])[-./ ]"
-    return text.str.contains(
-        rf"^\s*(?:{either}{either}[0-9]{{4}}|[0-9]{{1,2}}[-./ ][0-9A-Za-z]{{1,9}}[-./ ][0-9]{{2}})\b"
-    )
+    short_year = r"[0-9]{1,2}[-./ ][0-9A-Za-z]{1,9}[-./ ][0-9]{2}"
+    return text.str.contains(rf"^\s*(?:{either}{either}[0-9]{{4}}|{short_year})(?:$|[T\s,])")
 
 
 def time_quickly(text: pl.Expr) -> pl.Expr:

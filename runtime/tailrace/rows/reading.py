@@ -12,7 +12,7 @@ import polars as pl
 
 from tailrace.assets.base import Notation
 from tailrace.rows import moments, numbers
-from tailrace.rows.dtypes import dtype_of, literal
+from tailrace.rows.dtypes import dtype_of, literal, struct_of
 from tailrace_contracts import Column, Shape
 
 _BOOLEANS = {
@@ -121,7 +121,7 @@ def _expectation(shape: Shape) -> str:
         case "float":
             return "is not a number"
         case "decimal":
-            return f"is not a number of at most {shape.digits.total - shape.digits.places} whole digits"
+            return f"is not a number below 1e{shape.digits.total - shape.digits.places}"
         case "str":
             return "is not text"
         case "bool":
@@ -227,7 +227,7 @@ def _nested(cells: pl.Expr, dtype: pl.DataType, shape: Shape, notation: Notation
                 raise Unconvertible
             else:
                 values[field.name] = literal(field.default, field.shape)
-        return pl.when(cells.is_not_null()).then(pl.struct(**values))
+        return pl.when(cells.is_not_null()).then(struct_of(values))
     raise Unconvertible
 
 

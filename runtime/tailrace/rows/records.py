@@ -49,12 +49,10 @@ class _Misfit(Exception):
 def to_records(frame: pl.LazyFrame, contract: Contract) -> list[Any]:
     table = frame.collect()
     names = [column.name for column in contract.columns]
-    columns = [
-        map(_restorer(it.shape), table[it.name].to_list())
-        if _restorer(it.shape)
-        else table[it.name].to_list()
-        for it in contract.columns
-    ]
+    columns = []
+    for column in contract.columns:
+        values, restore = table[column.name].to_list(), _restorer(column.shape)
+        columns.append(map(restore, values) if restore else values)
     build = contract.record_type
     return [build(**dict(zip(names, row, strict=False))) for row in zip(*columns, strict=True)]
 

@@ -12,7 +12,7 @@ import polars as pl
 
 from tailrace.assets.base import Notation, Scan
 from tailrace.rows import reading, records
-from tailrace.rows.dtypes import dtype_of, literal, schema_of
+from tailrace.rows.dtypes import dtype_of, literal, schema_of, struct_of
 from tailrace.rows.faults import breaches, with_condition
 from tailrace.rows.headers import locate
 from tailrace.rows.reserved import FAULT, PREFIX, RAW, ROW, misfit
@@ -176,7 +176,8 @@ class _Layout:
         except reading.Unconvertible:
             raise ContractError(
                 f"{self._where} holds {dtype} in column {source!r}, but {self._contract.name} "
-                f"declares {'a strict ' * shape.strict}{shape}. Convert the column, or change the contract."
+                f"declares {'a strict ' * shape.strict}{shape}. Convert the column, or change "
+                "the contract."
             ) from None
         yield first.alias(name)
         yield finish(value).alias(name)
@@ -195,14 +196,14 @@ class _Layout:
         cells = {
             name: _printable(pl.col(it), self.schema[name]) for name, it in self._hidden.items()
         }
-        as_they_are = pl.struct(**cells).struct.json_encode()
+        as_they_are = struct_of(cells).struct.json_encode()
         floats = {name: cells[name] for name in cells if self.schema[name].is_float()}
         if not floats:
             return as_they_are
         # JSON has no NaN, and would show it as null.
         odd = pl.any_horizontal(~cell.is_finite() for cell in floats.values())
         spelt = cells | {name: cell.cast(pl.String) for name, cell in floats.items()}
-        return pl.when(odd).then(pl.struct(**spelt).struct.json_encode()).otherwise(as_they_are)
+        return pl.when(odd).then(struct_of(spelt).struct.json_encode()).otherwise(as_they_are)
 
 
 def _printable(cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:

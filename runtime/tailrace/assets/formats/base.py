@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import gzip
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from shutil import copyfileobj
+from tempfile import NamedTemporaryFile
+from typing import IO, TYPE_CHECKING, ClassVar, Literal, cast
 
 import msgspec
 
+from tailrace.assets.base import Notation, Scan
 from tailrace.errors import ConfigurationError
+from tailrace_contracts import Contract, ContractError
 
 if TYPE_CHECKING:
     import polars as pl
-
-    from tailrace.assets.base import Scan
-    from tailrace_contracts import Contract
 
 
 class Format(msgspec.Struct, frozen=True, kw_only=True):
@@ -22,15 +27,78 @@ class Format(msgspec.Struct, frozen=True, kw_only=True):
     suffixes: ClassVar[tuple[str, ...]]
     writable: ClassVar[bool] = True
 
-    lazy: bool = True  # False reads the whole file into memory before any row is checked.
+    lazy: bool = True  # False takes the whole file into memory before any row is checked.
 
     def read(self, path: Path, contract: Contract, scratch: Path) -> Scan:
         """Open one local file. `scratch` must last until the rows are checked."""
-        scan = self.open(path, contract, scratch)._replace(file=str(path))
+        scan = self._scan(path, contract, scratch)._replace(file=str(path))
         return scan if self.lazy else scan._replace(frame=scan.frame.collect().lazy())
 
-    def open(self, path: Path, contract: Contract, scratch: Path) -> Scan:
+    def write(self, frame: pl.LazyFrame, path: Path) -> None:
+        if not self.writable:
+            raise ConfigurationError(f"{type(self).__name__} files can be read but not written.")
+        with path.open("wb") as file:
+            if path.suffix == ".gz":
+                # Without a name and a time, the same rows give the same bytes.
+                with gzip.GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0) as packed:
+                    self._encode(frame, cast("IO[bytes]", packed))
+            else:
+                self._encode(frame, file)
+
+    def _scan(self, path: Path, contract: Contract, scratch: Path) -> Scan:
         raise NotImplementedError
 
-    def write(self, frame: pl.LazyFrame, path: Path) -> None:
-        raise ConfigurationError(f"{type(self).__name__} files can be read but not written.")
+    def _encode(self, frame: pl.LazyFrame, file: IO[bytes]) -> None:
+        raise NotImplementedError
+
+
+class Untyped(Format, frozen=True, kw_only=True):
+    """A format in which a number or a date may be text, spelt in the writer's own way."""
+
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+    datetime_format: str | None = None
+
+    def __post_init__(self) -> None:
+        for option in ("date_format", "datetime_format"):
+            spelling = getattr(self, option)
+            if spelling is not None and not _names_a_day(spelling):
+                raise ValueError(
+                    f"{option} needs a year, a month and a day in strftime codes, as in '%d/%m/%Y'"
+                )
+
+    def _notation(self, *, exact: bool = False, commas_seen: bool = False) -> Notation:
+        return Notation(exact, self.decimal, commas_seen, self.date_format, self.datetime_format)
+
+
+def _names_a_day(spelling: str) -> bool:
+    codes = {code.lstrip("-_0")[:1] for code in spelling.split("%")[1:]}
+    parts = ({"Y", "y"}, {"m", "b", "B", "j"}, {"d", "e", "j"})
+    return bool(codes & {"F", "D", "s", "+"}) or all(codes & part for part in parts)
+
+
+def is_gzip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
+            yield cast("IO[bytes]", file)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ContractError(f"{path} is a damaged gzip file: {error}. Fetch it again.") from None
+
+
+def unpacked(path: Path, scratch: Path) -> Path:
+    """A plain copy of a gzipped file, for readers that seek."""
+    if not is_gzip(path):
+        return path
+    suffix = Path(path.stem).suffix
+    with (
+        open_bytes(path) as file,
+        NamedTemporaryFile(dir=scratch, suffix=suffix, delete=False) as copy,
+    ):
+        copyfileobj(file, copy)
+    return Path(copy.name)

@@ -2,37 +2,56 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from tailrace.assets.base import Scan
-from tailrace.assets.formats.base import Format
+from tailrace.assets.formats.base import Format, unpacked
+from tailrace_contracts import Contract, ContractError
 
 if TYPE_CHECKING:
     import polars as pl
-
-    from tailrace_contracts import Contract
 
 
 class Parquet(Format, frozen=True, kw_only=True):
     suffixes = (".parquet", ".pq")
 
-    def open(self, path: Path, contract: Contract, scratch: Path) -> Scan:
+    def _scan(self, path: Path, contract: Contract, scratch: Path) -> Scan:
         import polars as pl
 
-        return Scan(pl.scan_parquet(path, glob=False, hive_partitioning=False))
+        return _open(pl.scan_parquet, path, scratch, "a Parquet")
 
-    def write(self, frame: pl.LazyFrame, path: Path) -> None:
-        frame.sink_parquet(path)
+    def _encode(self, frame: pl.LazyFrame, file: IO[bytes]) -> None:
+        from tailrace.rows.checkpoints import ZSTD_LEVEL
+
+        frame.sink_parquet(file, compression_level=ZSTD_LEVEL)
 
 
 class Arrow(Format, frozen=True, kw_only=True):
     suffixes = (".arrow", ".feather", ".ipc")
 
-    def open(self, path: Path, contract: Contract, scratch: Path) -> Scan:
+    def _scan(self, path: Path, contract: Contract, scratch: Path) -> Scan:
         import polars as pl
 
-        return Scan(pl.scan_ipc(path, glob=False, hive_partitioning=False))
+        return _open(pl.scan_ipc, path, scratch, "an Arrow IPC")
 
-    def write(self, frame: pl.LazyFrame, path: Path) -> None:
-        frame.sink_ipc(path)
+    def _encode(self, frame: pl.LazyFrame, file: IO[bytes]) -> None:
+        import polars as pl
+
+        frame.sink_ipc(file, compat_level=pl.CompatLevel.oldest())
+
+
+def _open(scanner: Callable[..., pl.LazyFrame], path: Path, scratch: Path, kind: str) -> Scan:
+    import polars as pl
+
+    frame = scanner(unpacked(path, scratch), glob=False, hive_partitioning=False)
+    try:
+        frame.collect_schema()
+    except (pl.exceptions.PolarsError, OSError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ContractError(
+            f"{path} is not {kind} file, or is cut short ({cause}). "
+            "Check the asset's plugin, and that the file was written to its end."
+        ) from None
+    return Scan(frame)

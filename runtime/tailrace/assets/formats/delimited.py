@@ -2,39 +2,82 @@
 
 from __future__ import annotations
 
+import codecs
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, ClassVar
 
 from tailrace.assets.base import Scan
-from tailrace.assets.formats.base import Format
+from tailrace.assets.formats.base import Untyped
+from tailrace.assets.formats.text import TextFile, verify_encoding
+from tailrace_contracts import Contract, ContractError
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from tailrace_contracts import Contract
 
+class Csv(Untyped, frozen=True, kw_only=True):
+    suffixes: ClassVar[tuple[str, ...]] = (".csv",)
+    _separators: ClassVar[str] = ",;\t|"  # The first is for writing.
 
-class Csv(Format, frozen=True, kw_only=True):
-    suffixes = (".csv",)
+    separator: str | None = None
+    encoding: str | None = None
+    header: bool = True  # Without one, the columns are in the contract's order.
+    trim: bool = True
+    null_values: tuple[str, ...] = ()
+    escape_formulas: bool = True
 
-    separator: str = ","
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        verify_encoding(self.encoding)
+        if (it := self.separator) is not None and (len(it.encode()) != 1 or it in '"\r\n '):
+            raise ValueError("separator is one ASCII character, and not a quote, space or line end")
 
-    def open(self, path: Path, contract: Contract, scratch: Path) -> Scan:
-        import polars as pl
+    def _scan(self, path: Path, contract: Contract, scratch: Path) -> Scan:
+        from tailrace.assets.formats.csv_reader import CsvReader, has_decimal_commas
+        from tailrace.assets.formats.streams import frame_of
+        from tailrace.assets.formats.table import with_nulls
 
-        return Scan(
-            pl.scan_csv(path, separator=self.separator, infer_schema=False, glob=False), first_row=2
+        file = TextFile(path, self.encoding)
+        reader = CsvReader(
+            file,
+            contract,
+            separators=self.separator or self._separators,
+            has_header=self.header,
+            trim=self.trim,
+            unescape=self.escape_formulas,
         )
+        commas_seen = reader.separator != "," and not self.decimal and has_decimal_commas(file)
+        frame = with_nulls(frame_of(reader.batches, reader.schema), self.null_values)
+        return Scan(frame, notation=self._notation(commas_seen=commas_seen))
 
-    def write(self, frame: pl.LazyFrame, path: Path) -> None:
-        frame.sink_csv(
-            path,
-            separator=self.separator,
-            compression="gzip" if path.suffix == ".gz" else "uncompressed",
-        )
+    def _encode(self, frame: pl.LazyFrame, file: IO[bytes]) -> None:
+        from tailrace.assets.formats.csv_writer import spelt
+
+        separator = self.separator or self._separators[0]
+        null = self.null_values[0] if self.null_values else ""
+        header, cells = spelt(frame, separator, self._notation(), escape=self.escape_formulas)
+        options = {
+            "separator": separator,
+            "quote_style": "never",
+            "include_header": False,
+            "null_value": null,
+        }
+        parts = [header, cells] if self.header else [cells]
+        if self.encoding is None:
+            for part in parts:
+                part.sink_csv(file, **options)  # type: ignore[call-overload]
+            return
+        encoder = codecs.getincrementalencoder(self.encoding)()
+        for batch in (batch for part in parts for batch in part.collect_batches()):
+            try:
+                file.write(encoder.encode(batch.write_csv(**options)))  # type: ignore[call-overload]
+            except UnicodeEncodeError:
+                raise ContractError(
+                    f"Some text has characters that {self.encoding} lacks. Remove the asset's "
+                    "encoding option to write UTF-8."
+                ) from None
 
 
 class Tsv(Csv, frozen=True, kw_only=True):
-    suffixes = (".tsv",)
-
-    separator: str = "\t"
+    suffixes = (".tsv", ".tab")
+    _separators = "\t,;|"

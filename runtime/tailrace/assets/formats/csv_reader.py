@@ -1,0 +1,234 @@
+"""Split delimited text into rows of cells, a block at a time.
+
+polars parses a block fast, but cannot tell a short row from empty cells, forgets which cells were
+quoted and gives up on a stray quote. So its result is used only where none of that can matter.
+Any other block goes through a regular expression that knows the whole grammar.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import polars as pl
+
+from tailrace.assets.formats.table import HEADER_ROWS, Header, Table, find_header, trimmed
+from tailrace.assets.formats.text import MAX_ROW_BYTES, TextFile
+from tailrace.rows.dtypes import json_of
+from tailrace.rows.reserved import FAULT, RAW, ROW
+from tailrace_contracts import Contract, ContractError
+
+FORMULA = r"'*[-=+@\t\r]"  # What makes a spreadsheet compute a cell, behind any earlier escapes.
+_OPEN_QUOTE = r' *"(?:[^"]|"")*'
+
+
+class CsvReader:
+    def __init__(
+        self,
+        file: TextFile,
+        contract: Contract,
+        *,
+        separators: Sequence[str],
+        has_header: bool,
+        trim: bool,
+        unescape: bool,
+    ) -> None:
+        self._file, self._trim, self._unescape = file, trim, unescape
+        head = self._head()
+        header: Header[str] = Header(separators[0], 0, [], 0)
+        if has_header:
+            for separator in separators:
+                cells = self._split(head, separator)["cells"].head(HEADER_ROWS).to_list()
+                found = find_header(separator, cells, contract)
+                header = max(header, found, key=lambda it: it.matches)
+                if header.matches == len(contract.columns):
+                    break
+        else:
+            names = [column.name for column in contract.columns]
+            header = header._replace(names=names, matches=len(names))
+        self.separator, self._header_row = header.grid, header.row
+        self._table = Table(header, contract, str(file.path))
+        self._cells = dict.fromkeys(self._table.names, pl.String)
+        self.schema = pl.Schema({**self._cells, ROW: pl.Int64, FAULT: pl.String, RAW: pl.String})
+
+        top = self._split(head, self.separator)
+        self._preamble_bytes = int(top["bytes"].head(header.row).sum())
+        # Where even headers and numbers are quoted, "" is the only way to write "nothing".
+        written = top.slice(header.row - 1).filter(pl.col("cells").list.len() == len(self._cells))
+        self._quotes_all = has_header and written["quoted"].all()
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        row, rest, skip = self._header_row + 1, b"", self._preamble_bytes
+        for block in chain(self._file.blocks(), [None]):
+            if block is None:
+                lines, rest = rest and _terminated(rest), b""
+            else:
+                block, skip = block[skip:], max(0, skip - len(block))
+                lines, rest = _whole_rows(rest + block)
+            if lines:
+                cells = self._parse_quickly(lines)
+                if cells is None:
+                    cells, used = self._parse_carefully(lines, row)
+                    rest = lines[used:] + rest
+                yield self._finish(cells, row)
+                row += cells.height
+            if len(rest) > MAX_ROW_BYTES:
+                raise self._file.too_long(row, "Look there for a quote that is never closed.")
+        if rest:
+            raise ContractError(
+                f"Row {row:,} of {self._file.path} opens a quote that is never closed. Close it, "
+                "or check whether the file was cut short."
+            )
+
+    def _head(self) -> bytes:
+        head = b""
+        for block in self._file.blocks(1 << 16):
+            head += block
+            if head.count(b"\n") + head.count(b"\r") > 2 * HEADER_ROWS:
+                return _whole_rows(head)[0]
+            if len(head) > MAX_ROW_BYTES:
+                if lines := _whole_rows(head)[0]:
+                    return lines
+                raise self._file.too_long(1, "Check that it is a text file with line ends.")
+        if not head.strip():
+            raise ContractError(f"{self._file.path} is empty. Even without rows it needs a header.")
+        return _terminated(head)
+
+    def _parse_quickly(self, lines: bytes) -> pl.DataFrame | None:
+        has_quotes = b'"' in lines
+        try:
+            if (has_quotes or b"\r" in lines) and _as_text(lines).str.contains(
+                self._untidy()
+            ).item():
+                return None
+            cells = pl.read_csv(
+                lines, has_header=False, schema=self._cells, separator=self.separator
+            )
+        except (pl.exceptions.PolarsError, OSError):
+            return None
+        if cells.to_series(-1).has_nulls():
+            separators = lines.count(self.separator.encode())
+            if has_quotes:
+                quoted = pl.all().str.count_matches(self.separator, literal=True).sum()
+                separators -= sum(cells.select(quoted).row(0))
+            if separators != cells.height * (cells.width - 1):
+                return None
+        if not self._trim:
+            return cells
+        return cells.with_columns(trimmed(pl.col(name)) for name in self._table.text_names)
+
+    def _untidy(self) -> str:
+        """A lone CR, a quote in the midst of a cell, or white space just inside or outside one."""
+        edge = _literal(self.separator)
+        return (
+            rf'\r[^\n]|[^{edge}\n"]"[^{edge}\r\n"]|[{edge}\n]"\s|^"\s|\s"[{edge}\r\n]'
+            rf'|[{edge}\n] +"|" +[{edge}\r\n]'
+        )
+
+    def _parse_carefully(self, lines: bytes, row: int) -> tuple[pl.DataFrame, int]:
+        """The rows, and how many bytes they take. The rest is a row whose quote is still open."""
+        rows = self._split(lines, self.separator)
+        if (rows["bytes"] > MAX_ROW_BYTES).any():
+            offset = (rows["bytes"] > MAX_ROW_BYTES).arg_true()[0]
+            raise self._file.too_long(row + offset, "Look there for a stray quote.")
+        cells, width = pl.col("cells"), len(self._cells)
+        ragged = cells.list.len() != width
+        as_json = json_of(cells.list.eval(pl.element().fill_null("")))
+        parsed = rows.select(
+            *(
+                cells.list.get(n, null_on_oob=True).alias(name)
+                for n, name in enumerate(self._cells)
+            ),
+            pl.when(ragged)
+            .then(
+                pl.format(f"the row has {{}} fields and the header has {width}", cells.list.len())
+            )
+            .alias(FAULT),
+            pl.when(ragged).then(as_json).alias(RAW),
+        )
+        return parsed, int(rows["bytes"].sum())
+
+    def _split(self, lines: bytes, separator: str) -> pl.DataFrame:
+        """For each complete row its `cells`, its `bytes` and whether it is all `quoted`."""
+        try:
+            text = _as_text(lines)
+        except pl.exceptions.PolarsError:
+            raise self._file.undecodable() from None
+        edge = _literal(separator)
+        end = rf"(?:{edge}|\r\n|\n|\r)"
+        grammar = rf'{_OPEN_QUOTE}" *{end}|{_OPEN_QUOTE}\z|[^{edge}\r\n]*{end}'
+        tokens = text.str.extract_all(grammar).explode().to_frame("token")
+
+        token, body, quoted = pl.col("token"), pl.col("body"), pl.col("quoted")
+        is_open = tokens.tail(1).select(token.str.contains(rf"^{_OPEN_QUOTE}\z")).item()
+        unquoted = (
+            body.str.strip_chars(" ")
+            .str.slice(1)
+            .str.head(-1)
+            .str.replace_all('""', '"', literal=True)
+        )
+        bare = body.str.strip_chars() if self._trim else body
+        return (
+            tokens.head(-1 if is_open else tokens.height)
+            .lazy()
+            .with_columns(
+                last=~token.str.ends_with(separator),
+                body=token.str.strip_suffix(separator).str.strip_chars_end("\r\n"),
+            )
+            .with_columns(
+                quoted=pl.when(body.str.contains('"', literal=True))
+                .then(body.str.contains(rf'^{_OPEN_QUOTE}" *$'))
+                .otherwise(False),
+                row=(pl.col("last").cum_sum() - pl.col("last")).set_sorted(),
+            )
+            .with_columns(cells=pl.when(quoted).then(unquoted).when(bare != "").then(bare))
+            .group_by("row", maintain_order=True)
+            .agg("cells", pl.col("last").last(), quoted.all(), bytes=token.str.len_bytes().sum())
+            .filter("last")
+            .collect(engine="in-memory")
+        )
+
+    def _finish(self, cells: pl.DataFrame, row: int) -> pl.DataFrame:
+        cells = cells.with_columns(pl.int_range(row, row + cells.height).alias(ROW))
+        first = cells.to_series(0)
+        if first.has_nulls() or (first < "!").any():  # The cheapest sign of an empty row.
+            cells = self._table.without_empty_rows(cells)
+        changes = []
+        for name in self._table.text_names:
+            cell = pl.col(name)
+            if self._unescape and cells[name].str.starts_with("'").any():
+                cell = cell.str.replace(f"^'({FORMULA})", "$1")
+            changes.append(cell.replace("", None) if self._quotes_all else cell)
+        absent = (pl.lit(None, pl.String).alias(it) for it in (FAULT, RAW) if it not in cells)
+        return cells.with_columns(*changes, *absent).select(pl.col(name) for name in self.schema)
+
+
+def _as_text(lines: bytes) -> pl.Series:
+    return pl.Series([lines]).cast(pl.String)
+
+
+def _literal(separator: str) -> str:
+    return rf"\x{ord(separator):02x}"
+
+
+def _terminated(lines: bytes) -> bytes:
+    return lines if lines.endswith(b"\n") else lines + b"\n"
+
+
+def _whole_rows(data: bytes) -> tuple[bytes, bytes]:
+    """Cut after the last line, or a little earlier if that seems to be inside quotes."""
+    # A final CR may be half of a CRLF.
+    end = cut = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+    quotes = data.count(b'"', 0, end) if b'"' in data else 0
+    for _ in range(100):
+        if quotes % 2 == 0:
+            end = cut or end
+            break
+        earlier = data.rfind(b"\n", 0, max(cut - 1, 0)) + 1
+        quotes, cut = quotes - data.count(b'"', earlier, cut), earlier
+    return data[:end], data[end:]
+
+
+def has_decimal_commas(file: TextFile) -> bool:
+    """Looks at the whole file, so that the order of its rows changes no verdict."""
+    search = re.compile(rb",(?<=[0-9],)(?:[0-9]{1,2}(?![0-9])|[0-9]{4})").search
+    return any(b"," in block and search(block) for block in file.blocks())

@@ -1,0 +1,34 @@
+"""Excel workbooks, which can be read but not written."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tailrace.assets.base import Scan
+from tailrace.assets.formats.base import Untyped, unpacked
+from tailrace_contracts import Contract
+
+
+class Excel(Untyped, frozen=True, kw_only=True):
+    suffixes = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+    writable = False
+
+    sheet: str | None = None  # By default, the one that has the contract's columns.
+    trim: bool = True
+    null_values: tuple[str, ...] = ()
+
+    def _scan(self, path: Path, contract: Contract, scratch: Path) -> Scan:
+        from tailrace.assets.formats.excel_reader import read_sheet
+        from tailrace.assets.formats.table import with_nulls
+
+        cells = read_sheet(
+            unpacked(path, scratch),
+            str(path),
+            contract,
+            sheet=self.sheet,
+            trim=self.trim,
+            decimal=self.decimal or ".",
+        )
+        # A number that is held as text was typed by someone, in a way of their own.
+        notation = self._notation(commas_seen=self.decimal is None)
+        return Scan(with_nulls(cells.lazy(), self.null_values), notation=notation)
