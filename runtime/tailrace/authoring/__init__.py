@@ -1,0 +1,1 @@
+"""The front ends. Each only describes steps, as a `Blueprint`; nothing here runs anything."""

@@ -1,0 +1,57 @@
+"""Which hooks there are, and at which moment of which kind of step each is called."""
+
+from typing import NamedTuple
+
+from tailrace.core.graph import StepKind
+
+
+class Hooks(NamedTuple):
+    """Each field lists hooks in the order in which they are called."""
+
+    before: tuple[str, ...] = ()
+    success: tuple[str, ...] = ()
+    failure: tuple[str, ...] = ()  # Called ahead of `on_failure`, for a failed attempt.
+    cancel: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    other: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for moment in self for name in moment)
+
+
+_ANY_STEP = Hooks(
+    before=("before_step",),
+    success=("on_success",),
+    after=("after_step",),
+    other=("on_failure", "on_retry", "on_validation_failure"),
+)
+_ROWS = ("on_invalid_data", "on_quarantine", "on_quality_gate_failure")
+
+
+def _data_step(before: str, after: str, failure: str, other: tuple[str, ...] = ()) -> Hooks:
+    return _ANY_STEP._replace(
+        before=(*_ANY_STEP.before, before),
+        success=(after, *_ANY_STEP.success),
+        failure=(failure,),
+        other=(*_ANY_STEP.other, *other),
+    )
+
+
+HOOKS: dict[StepKind, Hooks] = {
+    "pipeline": Hooks(
+        before=("before_pipeline", "on_start"),
+        success=("on_success",),
+        cancel=("on_cancel",),
+        after=("after_pipeline",),
+        other=("on_failure",),
+    ),
+    "extract": _data_step("before_read", "after_read", "on_read_failure", _ROWS),
+    "transformation": _data_step(
+        "before_transform", "after_transform", "on_transformation_failure", _ROWS
+    ),
+    "load": _data_step("before_write", "after_write", "on_write_failure"),
+    "node": _ANY_STEP,
+    "branch": _ANY_STEP,
+    "each": Hooks(),
+}

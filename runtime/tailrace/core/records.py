@@ -1,0 +1,70 @@
+"""The records that events carry."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Status = Literal["succeeded", "failed", "cancelled"]
+Action = Literal["retry", "fail", "continue", "quarantine"]
+Category = Literal[
+    "transient-network",
+    "transient",
+    "timeout",
+    "crashed",
+    "unknown",
+    "contract",
+    "bug",
+    "permanent",
+]
+RETRYABLE: frozenset[Category] = frozenset(
+    {"transient-network", "transient", "timeout", "crashed", "unknown"}
+)
+
+
+class Cause(Struct, frozen=True, gc=False):
+    type: str
+    message: str
+
+
+class ErrorInfo(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """An exception as text, with secrets and cells of data masked."""
+
+    type: str
+    message: str
+    category: Category
+    causes: tuple[Cause, ...] = ()
+    traceback: str = ""  # The user's frames only. Empty when the message says it all.
+    resource: str | None = None  # Set, with `provider`, if it was raised by one.
+    provider: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+class Checkpoint(Struct, frozen=True, gc=False):
+    """A file of rows, named relative to the state folder."""
+
+    path: str
+    size: int
+    crc32: int
+
+
+class Rows(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One output of a step, checked against its contract."""
+
+    contract: str
+    valid: Checkpoint
+    invalid: Checkpoint
+    valid_count: int
+    invalid_count: int
+    reasons: dict[str, int] = {}
+    failed_gates: dict[str, str] = {}
+
+
+class Origin(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """Where another process can find a run's code."""
+
+    folder: str = ""  # The working directory.
+    paths: tuple[str, ...] = ()  # What must be on `sys.path`.
+    target: str | None = None  # As MODULE:NAME. None if no module's variable holds it.
+    profile: str | None = None  # Likewise, or a file, or empty for the default profile.

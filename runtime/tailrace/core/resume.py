@@ -1,0 +1,130 @@
+"""What running an id again does to its tasks."""
+
+from tailrace.core import events as e
+from tailrace.core import schedule
+from tailrace.core.graph import Graph, Step
+from tailrace.core.state import State, Task
+
+
+def stale_steps(state: State, graph: Graph, damaged: dict[str, str]) -> dict[str, str]:
+    """The steps whose work cannot be used under `graph`, each with the reason.
+
+    `damaged` holds those of which only the world outside the log can tell.
+    """
+    stale = dict(damaged)
+    begun: set[str] = set()
+    for task in state.tasks.values():
+        if task.step_id is None:
+            continue
+        if task.attempt or task.phase == "done":
+            begun.add(task.step_id)
+        step = graph.by_id.get(task.step_id)
+        if task.result and step is None:
+            stale.setdefault(task.step_id, "it is no longer in the pipeline")
+        elif task.result and step and task.ran_as and _identity(step) != _identity(task.ran_as):
+            stale.setdefault(task.step_id, "its code, contracts or options have changed")
+        elif step and _place(step) != _place(task.step) and (task.result or task.fine):
+            stale.setdefault(task.step_id, "its place in the pipeline has changed")
+    for step_id, cause in graph.downstream(set(stale)).items():
+        if step_id in begun:
+            stale[step_id] = f"it depends on {cause!r}"
+    return stale
+
+
+def _identity(step: Step) -> object:
+    return step.fingerprint, step.location
+
+
+def _place(step: Step) -> object:
+    return step.needs, step.guard, step.within
+
+
+def unsafe_to_redo(state: State, graph: Graph, stale: dict[str, str]) -> list[str]:
+    """The stale steps that may already have had an effect which a rerun would add to."""
+    begun = {task.step_id for task in state.tasks.values() if task.attempt}
+    return [
+        step.id
+        for step in graph.steps
+        if step.id in stale and step.id in begun and (step.appends or not step.idempotent)
+    ]
+
+
+def resume(state: State, event: e.RunResumed) -> None:
+    had_finished = state.status is not None
+    state.resumes += 1
+    state.graph = event.graph or state.graph
+    if had_finished:
+        state.status, state.stop, state.stop_recorded = None, None, False
+    if event.cancel and not state.stop:
+        state.stop = ("cancelled", event.cancel)
+
+    rerun, assume_done = set(event.rerun), set(event.assume_done)
+    for task in state.tasks.values():
+        if task.step_id is None:
+            continue
+        _recover(task, state.graph)
+        stale = task.step_id in event.stale
+        if stale:
+            task.generation += task.attempt > 0
+        if stale and (task.result or task.phase == "done"):
+            task.result = None
+            _start_over(task)
+        elif had_finished and not (task.phase == "done" and task.fine):
+            _start_over(task)
+        if task.attempt and task.result is None:
+            if task.step_id in assume_done:
+                _start_over(task)
+                task.phase, task.ran_as = "assume", task.step
+            elif task.step_id in rerun:
+                if task.status is not None:
+                    _start_over(task)
+                task.permitted = True
+    _resume_root(state, had_finished)
+
+    # Slots are handed out afresh, from the top, as the bodies open again.
+    state.ready.clear()
+    state.active.clear()
+    state.agenda.clear()
+    schedule.enqueue(state, state.root)
+
+
+def _recover(task: Task, graph: Graph) -> None:
+    """Bring a task in line with today's plan, and with the loss of the process that ran it."""
+    task.step = graph.by_id.get(task.step_id, task.step) if task.step_id else graph.pipeline
+    if task.phase == "running":
+        task.phase, task.command = "crashed", None
+    elif task.phase in ("spread", "join"):
+        task.phase = "open"
+    elif task.phase == "skip":
+        task.phase = "begin"
+    elif type(task.command) is e.CallbackStarted:
+        task.command = None  # So that it is announced again. Other commands simply carry on.
+
+    still_there = []
+    for delivery in task.owed:
+        callbacks = task.step.hooks.get(delivery.hook, ())
+        if delivery.position < len(callbacks):
+            delivery.callback = callbacks[delivery.position]
+            still_there.append(delivery)
+    task.owed = tuple(still_there)
+
+
+def _start_over(task: Task) -> None:
+    """Give a task a fresh allowance. If its attempt succeeded, only what follows is done again."""
+    task.round += 1
+    task.phase = "review" if task.result else "begin"
+    task.status = task.error = task.command = task.body = None
+    task.failures = task.crashes = 0
+    task.doomed, task.pause = False, 0.0
+    task.owed = task.requests = task.granted = ()
+
+
+def _resume_root(state: State, had_finished: bool) -> None:
+    root, body = state.root, state.root.body
+    _recover(root, state.graph)
+    steps = (state.tasks.get((step.id, ())) for step in state.graph.bodies[None])
+    complete = all(task and task.phase == "done" and task.fine for task in steps)
+    if had_finished or (root.status == "succeeded" and not complete):
+        _start_over(root)
+        if complete and body is not None and not body.incomplete:
+            root.phase, root.body = "praise", body

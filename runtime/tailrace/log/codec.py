@@ -1,0 +1,71 @@
+"""Events as checksummed JSON, in the log and in exported JSON Lines."""
+
+from collections.abc import Iterable, Iterator
+from typing import Union
+from zlib import crc32
+
+import msgspec
+
+from tailrace.core.events import EVENT_TYPES, Event
+from tailrace.core.replay import ReplayError
+from tailrace.errors import LogError
+
+FORMAT_VERSION = 1
+
+encode = msgspec.json.Encoder().encode
+_decoder = msgspec.json.Decoder(Union[EVENT_TYPES])  # noqa: UP007
+
+
+def decode(run_id: str, rows: Iterable[tuple[int, bytes, int]]) -> list[Event]:
+    """Events from their position, body and checksum."""
+    events = []
+    decode_one = _decoder.decode
+    for seq, body, checksum in rows:
+        if crc32(body) != checksum:
+            raise ReplayError(run_id, seq, "it has been edited or damaged since it was written.")
+        try:
+            events.append(decode_one(body))
+        except msgspec.DecodeError as error:
+            raise LogError(
+                f"Event {seq} of run {run_id!r} is of a kind that this Tailrace does not know "
+                f"({error}). Upgrade Tailrace to open it."
+            ) from None
+    return events
+
+
+def to_lines(events: Iterable[Event]) -> Iterator[bytes]:
+    """One object a line: the event, with its format and checksum added."""
+    for event in events:
+        body = encode(event)
+        yield b'%s,"format":%d,"crc32":%d}\n' % (body[:-1], FORMAT_VERSION, crc32(body))
+
+
+def from_lines(lines: Iterable[bytes], name: str) -> list[Event]:
+    """The checksum is of the event, not of the line, so reformatting a file does no harm."""
+    rows, run_id = [], ""
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            fields = msgspec.json.decode(line, type=dict[str, object])
+            version, checksum = fields.pop("format"), fields.pop("crc32")
+            if version != FORMAT_VERSION:
+                raise newer_format(name, version)
+            event = _decoder.decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError, KeyError) as error:
+            raise LogError(
+                f"Line {number} of {name} is not an exported event ({error}). "
+                "Write such a file with `tailrace events ID --export FILE`."
+            ) from None
+        run_id = run_id or event.run_id
+        rows.append((event.seq, encode(event), checksum))
+    if not rows:
+        raise LogError(f"{name} holds no events.")
+    return decode(run_id, rows)  # type: ignore[arg-type]
+
+
+def newer_format(name: object, version: object) -> LogError:
+    return LogError(
+        f"{name} has format version {version}, which is newer than this Tailrace's "
+        f"{FORMAT_VERSION}. It has not been touched. Upgrade Tailrace to open it."
+    )

@@ -1,0 +1,124 @@
+"""Binds assets: once at planning to check them, and again for each run, with its params."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tailrace.core.graph import Graph, Quarantine
+from tailrace.errors import ConfigurationError
+from tailrace.options import parse_options
+from tailrace.plan.model import Plan
+from tailrace.secrets import MASK, Secret, mask, replace_secrets
+
+if TYPE_CHECKING:
+    from tailrace.assets import Sink, Source
+
+_PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)(?::([^{}]*))?\}")
+
+
+class FunctionAsset(Struct, frozen=True):
+    """Any function as a source or a sink. The engine calls it as it would a step's own."""
+
+    plugin: str
+    read: Any = None
+    write: Any = None
+    idempotent: bool = False
+
+
+class Bound(NamedTuple):
+    """The graph of one run, and its assets by name. Functions are in the plan instead."""
+
+    graph: Graph
+    sources: Mapping[str, Source]
+    sinks: Mapping[str, Sink]
+
+
+def function_asset(name: str, options: Mapping[str, Any], role: str) -> FunctionAsset | None:
+    if options.get("plugin") != "function":
+        return None
+    asset = parse_options(FunctionAsset, dict(options), f"Asset {name!r}")
+    if not callable(getattr(asset, role)):
+        raise ConfigurationError(f"Asset {name!r} needs a function as its option {role!r}.")
+    return asset
+
+
+def placeholders(options: Mapping[str, Any]) -> list[str]:
+    return [found[1] for found in _PLACEHOLDER.finditer(_path(options))]
+
+
+def unrevealed(options: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(replace_secrets(dict(options), lambda secret: MASK))
+
+
+def bind(plan: Plan, params: Mapping[str, Any]) -> Bound:
+    if not plan.profile.assets:
+        return Bound(plan.graph, {}, {})
+    from tailrace.assets import bind_sink, bind_source
+
+    def options(name: str) -> dict[str, Any]:
+        given = dict(replace_secrets(dict(plan.profile.assets[name]), Secret.reveal))
+        if placeholders(given):
+            given["path"] = _fill(name, _path(given), params)
+        return given
+
+    sources: dict[str, Source] = {}
+    sinks: dict[str, Sink] = {}
+    steps = []
+    for planned in plan.steps:
+        step = planned.step
+        if step.asset is not None and planned.call is None:
+            asset: Source | Sink
+            if step.kind == "extract":
+                asset = sources[step.asset] = bind_source(step.asset, options(step.asset))
+            else:
+                asset = sinks[step.asset] = bind_sink(step.asset, options(step.asset))
+            step = replace(step, location=mask(asset.location))
+        steps.append(step)
+
+    taken = {step.location for step in steps}
+    quarantines = {}
+    for name, planned in plan.quarantines.items():
+        location = planned.step.location or ""
+        if planned.call is None:
+            try:
+                sinks[name] = bind_sink(name, options(name))
+            except ConfigurationError:  # It is meant for a run with other params or secrets.
+                continue
+            location = mask(sinks[name].location)
+        if location not in taken:
+            quarantines[name] = Quarantine(location, planned.step.appends)
+    return Bound(replace(plan.graph, steps=tuple(steps), quarantines=quarantines), sources, sinks)
+
+
+def _path(options: Mapping[str, Any]) -> str:
+    path = options.get("path")
+    return str(os.fspath(path)) if isinstance(path, str | os.PathLike) else ""
+
+
+def _fill(asset: str, template: str, params: Mapping[str, Any]) -> str:
+    def text(found: re.Match[str]) -> str:
+        name, where = found[1], f"The path of asset {asset!r}"
+        if name not in params:
+            raise ConfigurationError(f"{where} needs the param {name!r}. Pass it in `params`.")
+        try:
+            value = format(params[name], found[2] or "")
+        except (TypeError, ValueError):
+            raise ConfigurationError(
+                f"{where} cannot format the param {name!r}, a {type(params[name]).__name__}, as "
+                f"{found[0]}. Pass another type, or declare one with Param[...] on a step."
+            ) from None
+        escapes = not value or ".." in re.split(r"[/\\]", value) or re.search(r"[*?\[]", value)
+        if escapes and found.start() > 0:
+            raise ConfigurationError(
+                f"{where} cannot take {value!r} as the param {name!r}, since it would then point "
+                "somewhere else. Give a value that is not empty and has no '..' or wildcard."
+            )
+        return value
+
+    return _PLACEHOLDER.sub(text, template)

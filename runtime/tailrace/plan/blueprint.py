@@ -1,0 +1,72 @@
+"""What a front end hands to the planner: steps and their wiring, with no profile in sight."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Struct, field
+
+from tailrace.core.graph import Port, Ref, StepKind
+from tailrace.diagnostics import Diagnostic
+from tailrace.plan.signatures import Parameter
+
+if TYPE_CHECKING:
+    from tailrace_contracts import Contract
+
+
+class Feed(Struct, frozen=True):
+    """Rows that flow into a step, and the contract that they are known to meet."""
+
+    port: Port
+    contract: Contract
+
+
+class Intake(Struct, frozen=True):
+    """One input of a step. Its feeds are stacked; with none, it is optional and left out."""
+
+    name: str
+    contract: Contract
+    feeds: tuple[Feed, ...]
+
+
+class Draft(Struct, kw_only=True):
+    """One step as it was written."""
+
+    id: str
+    kind: StepKind
+    name: str = ""
+    source: str | None = None
+    options: Mapping[str, Any] = {}  # The keywords that it was given, hooks included. Unchecked.
+    needs: tuple[str, ...] = ()
+
+    # Steps of flows. The fields are those of `Step`.
+    function: Callable[..., Any] | None = None
+    inputs: tuple[Ref, ...] = ()
+    within: str | None = None
+    guard: tuple[str, bool] | None = None
+    results: tuple[Ref, ...] = ()
+    limit: int = 1
+
+    # Steps with rows.
+    asset: str | None = None
+    intakes: tuple[Intake, ...] = ()
+    outputs: Mapping[str, Contract] = {}
+    implementations: Mapping[str, Callable[..., Any]] = {}
+    attributes: tuple[Parameter, ...] = ()  # The resources and params that its class declares.
+
+
+class Blueprint(Struct, kw_only=True):
+    id: str
+    drafts: list[Draft]  # Each comes after those it needs.
+    result: Ref | None = None
+    version: str | None = None
+    callbacks: Mapping[str, Any] = {}
+    problems: list[Diagnostic] = field(default_factory=list)
+    home: Mapping[str, Any] = {}  # The globals of the module that defines the target.
+
+
+class Target(Protocol):
+    """Anything that can be planned and run."""
+
+    def blueprint(self) -> Blueprint: ...

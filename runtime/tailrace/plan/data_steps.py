@@ -1,0 +1,188 @@
+"""Plans the steps that handle rows: their assets, implementations and gates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tailrace.assets import Sink, Source, bind_sink, bind_source
+from tailrace.diagnostics import Code, Diagnostic
+from tailrace.errors import ConfigurationError, suggest
+from tailrace.plan import calls
+from tailrace.plan.assets import function_asset, unrevealed
+from tailrace.plan.blueprint import Draft
+from tailrace.plan.code import Reach, digest, name_of
+from tailrace.plan.fit import class_of
+from tailrace.plan.model import RowWork, Work
+from tailrace.plan.problems import Problem
+from tailrace.plan.resources import Catalogue
+from tailrace.plan.step_options import StepOptions, listed
+from tailrace.profile import Profile
+from tailrace_contracts import DefinitionError, Gate
+
+_ENGINE_OF_PACKAGE = {"pyarrow": "pyarrow", "pandas": "pandas", "_duckdb": "sql", "duckdb": "sql"}
+
+
+def plan_work(
+    draft: Draft, options: StepOptions, profile: Profile | None, catalogue: Catalogue
+) -> Work:
+    gates = _gates(draft, options)
+    rows = {"intakes": draft.intakes, "outputs": draft.outputs, "gates": gates}
+    if draft.kind == "transformation":
+        engine = _engine(draft, profile)
+        inputs = [intake.name for intake in draft.intakes]
+        planned = {
+            name: calls.plan_implementation(function, inputs, draft.attributes, catalogue)
+            for name, function in draft.implementations.items()
+            if name == engine or profile is None
+        }
+        call, annotations = planned[engine]
+        work = Work(engine, call, RowWork(engine=engine, annotations=annotations, **rows))
+    elif profile is not None:
+        work = _plan_asset(draft, profile, catalogue, rows)
+    else:
+        return Work()
+    return work._replace(
+        fingerprint=digest(
+            work.fingerprint,
+            [(intake.name, intake.contract.fingerprint) for intake in draft.intakes],
+            [[feed.port for feed in intake.feeds] for intake in draft.intakes],
+            [(name, contract.fingerprint) for name, contract in draft.outputs.items()],
+            [gate.fingerprint for each in gates.values() for gate in each],
+        )
+    )
+
+
+def check_unused_asset(name: str, options: Mapping[str, Any]) -> None:
+    """Its options must suit a source or a sink, although this pipeline needs neither."""
+    if options.get("plugin") == "function":
+        function_asset(name, options, "read" if "read" in options else "write")
+        return
+    first, second = (
+        (bind_sink, bind_source) if "write_mode" in options else (bind_source, bind_sink)
+    )
+    try:
+        second(name, unrevealed(options))
+    except ConfigurationError:
+        first(name, unrevealed(options))
+
+
+def clashing_loads(loads: Iterable[tuple[str, Work]]) -> Iterable[Diagnostic]:
+    first_at: dict[str | None, tuple[str, Work]] = {}
+    for step_id, work in loads:
+        other_id, other = first_at.setdefault(work.location, (step_id, work))
+        if other_id != step_id and work.call is None and not (work.shares and other.shares):
+            yield Diagnostic(
+                code=Code.BAD_ASSET,
+                step_id=step_id,
+                message=f"Loads {other_id!r} and {step_id!r} both write {work.location}, so one "
+                "would undo the other.",
+                remedy="Give each its own asset, use write_mode 'append', or pass both outputs to "
+                "one load as a list.",
+            )
+
+
+def _plan_asset(draft: Draft, profile: Profile, catalogue: Catalogue, rows: dict[str, Any]) -> Work:
+    name, reads = draft.asset or "", draft.kind == "extract"
+    if name not in profile.assets:
+        raise Problem(
+            Code.BAD_ASSET,
+            f"Profile {profile.name!r} does not bind the asset {name!r}.",
+            f"Add it to the profile's `assets`. {suggest(name, profile.assets)}",
+        )
+    given = profile.assets[name]
+    if custom := function_asset(name, given, "read" if reads else "write"):
+        function = custom.read if reads else custom.write
+        location = f"function {name_of(function)}"
+        if reads:
+            call, _ = calls.plan_implementation(function, (), (), catalogue)
+            return Work("", call, RowWork(**rows), location)
+        call = calls.plan_function(function, catalogue, "the rows to write")
+        if call.subject is None:
+            message = f"{call.name}() has no parameter for the rows that it is to write."
+            raise Problem(Code.BAD_SIGNATURE, message, "Add one.", source=call.source)
+        engine, annotation = _engine_for(call.subject.type)
+        sent = RowWork(engine=engine, annotations={"rows": annotation}, **rows)
+        return Work("", call, sent, location, idempotent=custom.idempotent)
+
+    try:
+        asset: Source | Sink = (bind_source if reads else bind_sink)(name, unrevealed(given))
+    except ConfigurationError as error:
+        raise Problem(Code.BAD_ASSET, str(error)) from None
+    # The path counts as the location that it comes to in each run.
+    fingerprint = Reach(_frozen({**unrevealed(given), "path": None})).fingerprint
+    work = Work(fingerprint, None, RowWork(**rows), asset.location)
+    if reads or not isinstance(asset, Sink):
+        return work
+    return work._replace(
+        idempotent=asset.idempotent,
+        appends=asset.write_mode == "append",
+        shares=asset.write_mode in ("append", "merge"),
+        caveat=asset.caveat,
+    )
+
+
+def _frozen(option: Any) -> object:
+    if isinstance(option, Mapping):
+        keys = sorted(option.keys() - {"frame"}, key=str)  # Rows count by the source's version.
+        return tuple((key, _frozen(option[key])) for key in keys)
+    return tuple(map(_frozen, option)) if isinstance(option, list) else option
+
+
+def _engine(draft: Draft, profile: Profile | None) -> str:
+    offered = list(draft.implementations)
+    if profile is not None and profile.dataframe_engine in offered:
+        return profile.dataframe_engine
+    if len(offered) == 1 or (offered and profile is None):
+        return offered[0]
+    if profile is None or not offered:
+        raise Problem(
+            Code.BAD_DEFINITION,
+            f"{draft.name} has no implementation.",
+            f'Write one under @{draft.name}.implementation("polars"), and import its module.',
+        )
+    raise Problem(
+        Code.BAD_DEFINITION,
+        f"{draft.name} is implemented for {' and '.join(offered)}, and profile {profile.name!r} "
+        f"asks for {profile.dataframe_engine}.",
+        "Set the profile's `dataframe_engine` to one of those.",
+    )
+
+
+def _engine_for(annotation: Any) -> tuple[str, Any]:
+    """The kind of frame that a sink function asks for. A lazy one could go unevaluated."""
+    kind = class_of(annotation)
+    if kind is None or kind is object:
+        import polars
+
+        return "polars", polars.DataFrame
+    package = kind.__module__.partition(".")[0]
+    return _ENGINE_OF_PACKAGE.get(package, package if package == "polars" else "python"), annotation
+
+
+def _gates(draft: Draft, options: StepOptions) -> dict[str, tuple[Gate, ...]]:
+    gates = listed(options.gates)
+    if not all(isinstance(gate, Gate) for gate in gates):
+        remedy = "Build them with Gate.rows, Gate.invalid_fraction or Gate.expression."
+        raise Problem(Code.BAD_OPTION, "`gates` takes a list of Gate objects.", remedy)
+    if options.max_invalid_fraction is not None:
+        gates.append(Gate.invalid_fraction(options.max_invalid_fraction))
+    if draft.kind == "extract" and not {"invalid_fraction", "some_valid"} & {g.name for g in gates}:
+        gates.append(Gate.some_valid())
+    for gate in gates:
+        if gate.output is not None and gate.output not in draft.outputs:
+            message = f"Gate {gate.name!r} is for an output {gate.output!r}, which there is not."
+            raise Problem(Code.BAD_OPTION, message, suggest(gate.output, draft.outputs))
+    by_output = {
+        name: tuple(gate for gate in gates if gate.output in (None, name)) for name in draft.outputs
+    }
+    for name, chosen in by_output.items():
+        if len({gate.name for gate in chosen}) < len(chosen):
+            message = f"Two gates on output {name!r} have the same name."
+            raise Problem(Code.BAD_OPTION, message, "Merge them, or rename one.")
+        try:
+            for gate in chosen:
+                gate.verify(draft.outputs[name])
+        except DefinitionError as error:
+            raise Problem(Code.BAD_OPTION, str(error)) from None
+    return by_output

@@ -1,0 +1,178 @@
+"""The frozen plan."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from tailrace.callbacks.actions import Request
+from tailrace.callbacks.contexts import CallbackContext
+from tailrace.core.graph import Callback, Graph, Step, StepKind
+from tailrace.core.records import Origin
+from tailrace.diagnostics import Diagnostic
+from tailrace.errors import ConfigurationError, suggest
+from tailrace.plan.blueprint import Intake
+from tailrace.plan.code import Reach, innermost
+from tailrace.plan.signatures import Parameter
+from tailrace.profile import AsyncLibrary, Profile
+
+if TYPE_CHECKING:
+    from tailrace_contracts import Contract, Gate
+
+Scope = Literal["runtime", "run", "region", "step", "attempt"]
+
+
+class Call(Struct, frozen=True, kw_only=True, eq=False):
+    """A user's function, and how to fill its parameters."""
+
+    function: Callable[..., Any]
+    name: str
+    source: str | None
+    is_async: bool
+    reach: Reach
+    subject: Parameter | None = None  # Takes the value, rows or context, if the function wants it.
+    resources: Mapping[str, str] = {}  # By parameter.
+    params: tuple[Parameter, ...] = ()
+
+
+class Binding(Struct, frozen=True, kw_only=True, eq=False):
+    """A resource, and how to get it. One without a `call` is a value that the caller owns."""
+
+    name: str
+    provider: str
+    scope: Scope = "run"
+    call: Call | None = None
+    value: Any = None
+    options: Mapping[str, Any] = {}
+    option_types: Mapping[str, Any] = {}
+    capabilities: frozenset[str] = frozenset()
+    health_check: Callable[[Any], object] | None = None
+
+
+class PlannedCallback(Struct, frozen=True, kw_only=True):
+    hook: str
+    call: Call
+    settings: Callback
+    context: type[CallbackContext]
+    action: type[Request] | None
+    mentioned: tuple[str, ...] = ()  # Resources that its code seems to take from its context.
+
+
+class RowWork(Struct, frozen=True, kw_only=True):
+    """What an extract, a transformation or a load does with rows."""
+
+    engine: str = "polars"
+    intakes: tuple[Intake, ...] = ()
+    annotations: Mapping[str, Any] = {}  # Of the parameters that take the intakes.
+    outputs: Mapping[str, Contract] = {}
+    gates: Mapping[str, tuple[Gate, ...]] = {}
+
+
+class Work(NamedTuple):
+    """What a step does, apart from when and how often. The planner builds a step around it."""
+
+    fingerprint: str = ""
+    call: Call | None = None
+    rows: RowWork | None = None
+    location: str | None = None
+    idempotent: bool = True
+    appends: bool = False
+    shares: bool = False  # Whether another load can write to the same place.
+    caveat: str | None = None
+
+
+class PlannedStep(Struct, frozen=True, kw_only=True):
+    step: Step
+    source: str | None = None  # FILE:LINE.
+    call: Call | None = None
+    rows: RowWork | None = None
+    callbacks: Mapping[str, tuple[PlannedCallback, ...]] = {}
+    resources: tuple[str, ...] = ()  # All that it or its callbacks may open.
+    region: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.step.id
+
+    @property
+    def kind(self) -> StepKind:
+        return self.step.kind
+
+
+class Plan(Struct, frozen=True, kw_only=True, eq=False, dict=True):
+    """A pipeline or flow, checked and bound to a profile."""
+
+    graph: Graph
+    pipeline: PlannedStep
+    steps: tuple[PlannedStep, ...]
+    profile: Profile
+    resources: Mapping[str, Binding]  # Those that some step or callback needs.
+    available: Mapping[str, Binding]  # Those that a callback can ask its context for.
+    params: Mapping[str, Parameter]
+    quarantines: Mapping[str, PlannedStep]  # How to write to each asset that no step uses.
+    async_library: AsyncLibrary | None  # None: the caller's, or else asyncio.
+    diagnostics: tuple[Diagnostic, ...]
+    origin: Origin
+
+    @property
+    def id(self) -> str:
+        return self.pipeline.id
+
+    @cached_property
+    def by_id(self) -> dict[str | None, PlannedStep]:
+        """The steps, and under None the pipeline itself."""
+        return {None: self.pipeline} | {step.id: step for step in self.steps}
+
+    def affected_by(self, thing: object) -> tuple[str, ...]:
+        """The ids of the steps that a change to a step, function, module or asset reaches."""
+        hit = {step.id for step in self.steps if _involves(step, thing)}
+        if isinstance(thing, str) and not hit and thing not in self.profile.assets:
+            known = [*self.graph.by_id, *self.profile.assets]
+            raise ConfigurationError(
+                f"{self.id} has no step, asset, resource or module {thing!r}. "
+                f"{suggest(thing, known)}"
+            )
+        reached = hit.union(self.graph.downstream(hit))
+        return tuple(step.id for step in self.steps if step.id in reached)
+
+    def __repr__(self) -> str:
+        return f"<Plan of {self.id} for profile {self.profile.name!r}: {len(self.steps)} steps>"
+
+    def __str__(self) -> str:
+        library = self.async_library or "the caller's library, or else asyncio"
+        lines = [f"{self.id}, with profile {self.profile.name!r}. Coroutines run on {library}."]
+        for planned in (*self.steps, self.pipeline):
+            step = planned.step
+            facts = [
+                f"{step.kind} {step.name}" if planned is not self.pipeline else "the pipeline",
+                step.location,
+                step.needs and f"after {', '.join(step.needs)}",
+                step.within and f"within {step.within}",
+                planned.resources and f"uses {', '.join(planned.resources)}",
+            ]
+            lines.append(f"{step.id}: {'; '.join(fact for fact in facts if fact)}")
+            for hook, callbacks in step.hooks.items():
+                lines.append(f"  {hook}: {', '.join(each.name for each in callbacks)}")
+        return "\n".join([*lines, *map(str, self.diagnostics)])
+
+
+def _involves(planned: PlannedStep, thing: object) -> bool:
+    reach = planned.call.reach if planned.call else None
+    if isinstance(thing, ModuleType):
+        return reach is not None and thing.__name__ in reach.modules | reach.packages
+    if isinstance(thing, str):
+        named = (planned.id, planned.step.asset, *planned.resources)
+        return thing in named or (reach is not None and thing in reach.modules)
+    if isinstance(thing, type):
+        return thing.__name__ == planned.step.name
+    if callable(thing):
+        function = inspect.unwrap(thing)
+        if planned.call is None or reach is None:
+            return False
+        return innermost(function) in reach.functions or function is planned.call.function
+    return getattr(thing, "id", None) == planned.id

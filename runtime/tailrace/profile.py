@@ -1,0 +1,145 @@
+"""A profile: where a pipeline's data and services are, and how it is executed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Annotated, Any, Literal, get_args
+
+from msgspec import Meta, Struct
+
+from tailrace.core.graph import Policy
+from tailrace.core.records import Category
+from tailrace.errors import ConfigurationError, suggest
+from tailrace.options import parse_options, refuse_unknown
+
+A_YEAR = 366 * 24 * 3600
+Count = Annotated[int, Meta(ge=1)]
+Delay = Annotated[float, Meta(ge=0, le=A_YEAR)]
+Timeout = Annotated[float, Meta(gt=0, le=A_YEAR)]
+AsyncLibrary = Literal["asyncio", "trio"]
+Engine = Literal["polars", "pyarrow", "pandas", "python", "sql"]
+
+
+class Execution(Struct, frozen=True, kw_only=True):
+    maximum_attempts: Count = 1
+    retry_delay_seconds: Delay = 0.0
+    retry_backoff: Annotated[float, Meta(ge=1, le=100)] = 1.0
+    retry_max_delay_seconds: Timeout | None = None
+    retry_jitter: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    timeout_seconds: Timeout | None = None
+    maximum_crashes: Annotated[int, Meta(ge=0)] = 5
+    failure_categories: dict[Any, Category] = {}
+
+    max_concurrency: Count | None = None
+    fail_fast: bool = False
+    run_timeout_seconds: Timeout | None = None
+    grace_seconds: Timeout = 5.0
+    async_library: AsyncLibrary | None = None
+
+    callback_failure_policy: Policy = "fail-closed"
+    callback_timeout_seconds: Timeout | None = None
+    callback_maximum_attempts: Count = 3
+    callback_retry_delay_seconds: Delay = 0.0
+
+    def __post_init__(self) -> None:
+        for kind in self.failure_categories:
+            if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+                raise ValueError(f"failure_categories takes exception classes, not {kind!r}")
+
+
+class _Settings(Struct, frozen=True, kw_only=True):
+    name: str
+    state: Any
+    orchestrator: Literal["local-python"]
+    dataframe_engine: Engine
+    execution: dict[str, Any]
+    assets: dict[str, Any]
+    resources: dict[str, Any]
+    metadata: dict[str, str]
+
+
+class Profile:
+    """Binds a pipeline's assets and resources to real ones. `Profile()` has none, and works."""
+
+    def __init__(
+        self,
+        *,
+        name: str = "default",
+        state: str | os.PathLike[str] | None = None,
+        orchestrator: Literal["local-python"] = "local-python",
+        dataframe_engine: Engine = "polars",
+        execution: Mapping[str, Any] | None = None,
+        assets: Mapping[str, Mapping[str, Any]] | None = None,
+        resources: Mapping[str, Mapping[str, Any]] | None = None,
+        metadata: Mapping[str, str] | None = None,
+        **unknown: object,
+    ) -> None:
+        where = f"Profile {name!r}"
+        refuse_unknown(unknown, _Settings.__struct_fields__, where)
+        self._given: dict[str, Any] = {
+            "name": name,
+            "state": state,
+            "orchestrator": orchestrator,
+            "dataframe_engine": dataframe_engine,
+            "execution": execution or {},
+            "assets": assets or {},
+            "resources": resources or {},
+            "metadata": metadata or {},
+        }
+        settings = parse_options(_Settings, self._given, where)
+        if not isinstance(state, str | os.PathLike | None):
+            raise ConfigurationError(f"{where}: `state` is the path of a folder, not {state!r}.")
+        self.name = name
+        self.orchestrator = orchestrator
+        self.dataframe_engine = dataframe_engine
+        self.execution = parse_options(Execution, settings.execution, f"{where}: `execution`")
+        self.assets = _bindings(settings.assets, f"{where}: asset", '{"plugin": "csv", ...}')
+        self.resources = _bindings(settings.resources, f"{where}: resource", '{"provider": ...}')
+        self.metadata = MappingProxyType(settings.metadata)
+        self.home: Mapping[str, Any] = sys._getframe(1).f_globals
+        # How to load it again, if no module holds it: a file's path, or "" for the defaults.
+        plain = dataframe_engine == "polars" and not (execution or assets or resources)
+        self.reference: str | None = "" if plain else None
+
+    @property
+    def state(self) -> Path:
+        """The folder that holds the log and the checkpoints."""
+        return state_folder(self._given["state"])
+
+    def replace(self, **changes: Any) -> Profile:
+        """A copy with some settings changed. Mappings are merged, one level deep."""
+        settings = dict(self._given)
+        for key, value in changes.items():
+            merged = isinstance(value, Mapping) and isinstance(settings.get(key), Mapping)
+            settings[key] = {**settings[key], **value} if merged else value
+        copy = Profile(**settings)
+        copy.home = sys._getframe(1).f_globals
+        return copy
+
+    def __repr__(self) -> str:
+        # Options may hold credentials, so only names are shown.
+        return (
+            f"<Profile {self.name!r}: assets {list(self.assets)}, resources {list(self.resources)}>"
+        )
+
+
+def state_folder(given: str | os.PathLike[str] | None = None) -> Path:
+    return Path(given or os.environ.get("TAILRACE_STATE") or ".tailrace").expanduser().absolute()
+
+
+def _bindings(given: dict[str, Any], what: str, example: str) -> Mapping[str, Mapping[str, Any]]:
+    for name, options in given.items():
+        if not isinstance(options, Mapping):
+            kind = type(options).__name__
+            raise ConfigurationError(f"{what} {name!r} is a {kind}. Give a dict such as {example}.")
+    return MappingProxyType({name: MappingProxyType(dict(each)) for name, each in given.items()})
+
+
+def check_engine(engine: str) -> str | None:
+    """What is wrong with the name of a dataframe engine, if anything."""
+    known = get_args(Engine)
+    return None if engine in known else f"There is no engine {engine!r}. {suggest(engine, known)}"

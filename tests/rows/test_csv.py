@@ -1,0 +1,191 @@
+"""Delimited files as people save them."""
+
+import gzip
+from datetime import date
+
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tailrace.assets.formats.text import BLOCK_BYTES, MAX_ROW_BYTES
+from tailrace.errors import ConfigurationError
+from tailrace_contracts import ContractError, Data
+
+
+class Person(Data):
+    person_id: int
+    name: str
+    city: str | None
+
+
+class Note(Data):
+    id: int
+    text: str | None
+
+
+CLEAN = "person_id,name,city\n1,José,Orléans\n2,Zoë O\u2019Neil,\n"
+PEOPLE = [(1, "José", "Orléans"), (2, "Zoë O\u2019Neil", None)]
+FORMS = {
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "cp1252": CLEAN.encode("cp1252"),
+    "gzip": gzip.compress(CLEAN.encode("cp1252")),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "loose header": CLEAN.replace("person_id,name", " Person ID ,NAME"),
+    "swapped columns": "person_id,city,name\n1,Orléans,José\n2,,Zoë O\u2019Neil\n",
+    "title rows": f'sep=,\n"People, by name",,\n\n{CLEAN}',
+    "empty rows": CLEAN.replace("\n", "\n\n,,\n , ,\n,,,,\n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "spaces around quotes": CLEAN.replace("José", ' "José" '),
+    "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "unnamed and odd columns": "".join(f",*,{line},\n" for line in CLEAN.splitlines()),
+}
+
+
+@pytest.mark.parametrize("content", FORMS.values(), ids=FORMS)
+def test_every_form_reads_like_the_clean_file(bench, content):
+    checked = bench.read(content, Person)
+    assert (checked.valid.rows(), checked.codes) == (PEOPLE, [])
+
+
+def test_rows_are_numbered_as_a_spreadsheet_shows_them(bench):
+    checked = bench.read('Title\n\nid,text\n1,"two\nlines"\n\nx,a\n', Note)
+    assert (checked.valid.rows(), checked.codes) == ([(1, "two\nlines")], [(7, "INVALID_ID")])
+
+
+@pytest.mark.parametrize("ragged", ["9", "9,a,b", "9,a,", "9,a,,b", ",,b"])
+@pytest.mark.parametrize("row", [2, 3, 4])
+def test_a_ragged_row_is_rejected_whole_wherever_it_is(bench, ragged, row):
+    lines = ['1,"a,b"', "2,"]
+    lines.insert(row - 2, ragged)
+    checked = bench.read("\n".join(["id,text", *lines]), Note)
+    assert checked.valid.rows() == [(1, "a,b"), (2, None)]
+    assert checked.rejects.select("id", "reason_code", "reason", "raw", "source_row").row(0) == (
+        None,
+        "MALFORMED_ROW",
+        f"the row has {ragged.count(',') + 1} fields and the header has 2",
+        '["' + ragged.replace(",", '","') + '"]',
+        row,
+    )
+
+
+def test_stray_quotes_are_text_and_swallow_no_row(bench):
+    texts = ['5" nail', "plain", '3" by 4"', '"a"b"c"', '7" record']
+    checked = bench.read("id,text\n" + "".join(f"1,{text}\n" for text in texts), Note)
+    assert checked.valid["text"].to_list() == texts
+
+
+def test_a_quoted_cell_may_span_blocks(bench):
+    long = "line\n" * (BLOCK_BYTES // 4)
+    checked = bench.read(f'id,text\n1,a\n2,"{long}"\nx,b\n', Note)
+    assert (checked.valid["text"].to_list(), checked.codes) == (["a", long], [(4, "INVALID_ID")])
+
+
+def test_a_point_is_ambiguous_where_other_numbers_have_a_decimal_comma(bench):
+    class Price(Data):
+        sku: str
+        price: float
+
+    assert bench.read("sku;price\na;1.234\n", Price).valid["price"].to_list() == [1.234]
+    german = "sku;price\na;1.234\nb;2,5\n"
+    assert "decimal option" in bench.read(german, Price).rejects["reason"].item()
+    assert bench.read(german, Price, decimal=",").valid["price"].to_list() == [1234, 2.5]
+
+
+@pytest.mark.parametrize("lazy", [True, False])
+def test_a_declared_encoding_reads_the_same_lazily_and_eagerly(bench, lazy):
+    checked = bench.read("id,text\n1,Привет\n".encode("cp1251"), Note, encoding="cp1251", lazy=lazy)
+    assert checked.valid.rows() == [(1, "Привет")]
+
+
+def test_the_first_accent_may_come_late(bench):
+    content = b"id,text\n" + (b"1," + b"a" * 999 + b"\n") * (BLOCK_BYTES // 900) + b"2,caf\xe9\n"
+    assert bench.read(content, Note).valid["text"][-1] == "café"
+
+
+def test_reading_options(bench):
+    assert bench.read("1~a\n", Note, separator="~", header=False).valid.rows() == [(1, "a")]
+    assert bench.read("id,text\n1, a \n", Note, trim=False).valid.rows() == [(1, " a ")]
+    assert bench.read("id,text\n1,N/A\n", Note, null_values=["N/A"]).valid.rows() == [(1, None)]
+    assert bench.read("id,text\n1,'=a\n", Note, escape_formulas=False).valid["text"][0] == "'=a"
+    assert bench.read("id,text", Note).valid.is_empty()
+
+
+FAULTS = {
+    "missing column": ("id,txet\n1,a\n", {}, "lacks the column 'text' of Note. Is 'txet' meant"),
+    "no header": ("1,secret\n", {}, "check that it has a header"),
+    "repeated column": ("id,text,id\n", {}, "'id' more than once, in columns 1 and 3"),
+    "empty": ("", {}, "is empty"),
+    "open quote": ('id,text\n1,a\n2,"secret\n3,c\n', {}, "Row 3 of .* never closed"),
+    "bad byte": (b"id,text\n1,\xc3\xa9\n2,\xff\n", {}, "utf-8 in line 3, at byte offset 15"),
+    "bad declared byte": (
+        b"id,text\n1,\x81\n",
+        {"encoding": "cp1252"},
+        "line 2, at byte offset 10",
+    ),
+    "cut gzip": (gzip.compress(b"id,text\n1,a\n")[:-9], {}, "damaged gzip"),
+    "too wide": ("id,text" + ",x" * 10_000 + "\n", {}, "The limit is 10,000"),
+}
+
+
+@pytest.mark.parametrize(("content", "options", "message"), FAULTS.values(), ids=FAULTS)
+def test_a_fault_of_the_whole_file_is_explained(bench, content, options, message):
+    with pytest.raises(ContractError, match=message) as raised:
+        bench.read(content, Note, **options)
+    assert "0.csv" in str(raised.value)
+    assert "secret" not in str(raised.value)
+
+
+def test_a_row_past_the_limit_is_refused(bench):
+    with pytest.raises(ContractError, match=r"Row 2 of .* limit of 16 MiB"):
+        bench.read(b"id,text\n1," + b"a" * (MAX_ROW_BYTES + BLOCK_BYTES * 2), Note)
+
+
+@pytest.mark.parametrize(
+    "options", [{"separator": "::"}, {"encoding": "klingon"}, {"date_format": "dd/mm/yyyy"}]
+)
+def test_a_wrong_option_is_refused_before_any_file_is_read(bench, options):
+    with pytest.raises(ConfigurationError, match=next(iter(options))):
+        bench.read("", Note, **options)
+
+
+def test_written_text_is_no_formula_and_quotes_are_few(bench):
+    frame = pl.DataFrame({"=id": [-1, 2, 3, 4], "text": ["=1+1", "@a", "a b", " c"]})
+    assert bench.write(frame, "csv").read_text() == "'=id,text\n-1,'=1+1\n2,'@a\n3,a b\n4,\" c\"\n"
+    assert "-1,=1+1" in bench.write(frame, "csv", escape_formulas=False).read_text()
+
+
+def test_reading_options_apply_to_writing_too(bench):
+    frame = pl.DataFrame({"é": [1.5, None], "day": date(2026, 2, 1)})
+    local = {"separator": ";", "decimal": ",", "date_format": "%d.%m.%Y", "null_values": ["NA"]}
+    written = bench.write(frame, "csv", encoding="cp1252", **local).read_bytes()
+    assert written == b"\xe9;day\n1,5;01.02.2026\nNA;01.02.2026\n"
+    with pytest.raises(ContractError, match="characters that ascii lacks"):
+        bench.write(frame, "csv", encoding="ascii")
+
+
+class Texts(Data):
+    a: str | None
+    b: str | None
+
+
+cells = st.none() | st.text("aé \t\r\n\"',;=-@\u00a0\x00", max_size=4)
+
+
+@settings(
+    derandomize=True,
+    max_examples=80,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(rows=st.lists(st.tuples(cells, cells), max_size=4), plugin=st.sampled_from(["csv", "tsv"]))
+def test_any_text_reads_back_unchanged(bench, rows, plugin):
+    frame = pl.DataFrame(rows, schema={"a": pl.String, "b": pl.String}, orient="row")
+    assert bench.read(bench.write(frame, plugin), Texts, plugin).valid.rows() == rows

@@ -1,0 +1,143 @@
+import sys
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from enum import IntEnum
+from typing import Annotated, NamedTuple
+from uuid import UUID
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pydantic
+import pytest
+
+from tailrace.errors import ConfigurationError
+from tailrace.rows import from_engine, to_engine
+from tailrace_contracts import ContractError, Data, Digits, contract_of
+
+
+class Level(IntEnum):
+    LOW = 1
+
+
+class Part(Data):
+    id: UUID
+    level: Level | None
+
+
+class Everything(Data):
+    big: int | None
+    ratio: float
+    price: Annotated[Decimal, Digits(2)]
+    text: str | None
+    flag: bool
+    day: date
+    clock: time
+    at: datetime
+    parts: list[Part]
+
+
+class Pair(Data):
+    id: int
+    name: str
+
+
+RECORDS = [
+    Everything(
+        big=big,
+        ratio=0.1,
+        price=Decimal("7.10"),
+        text=text,
+        flag=True,
+        day=date(2026, 1, 2),
+        clock=time(8, 30),
+        at=datetime(2026, 1, 2, 3, 4, 5, 6, tzinfo=UTC),
+        parts=parts,
+    )
+    for big, text, parts in [
+        (2**62 + 1, "", [Part(id=UUID(int=1), level=Level.LOW), Part(id=UUID(int=2), level=None)]),
+        (None, None, []),
+    ]
+]
+
+
+def give(frame, cls, engine, annotation=None, session=None, name="rows"):
+    session = {} if session is None else session
+    return to_engine(frame.lazy(), contract_of(cls), engine, annotation, session=session, name=name)
+
+
+@pytest.mark.parametrize("engine", ["polars", "pyarrow", "pandas", "python", "sql"])
+def test_every_type_survives_every_engine(bench, engine):
+    session = {}
+    given = give(bench.check(RECORDS, Everything).valid, Everything, engine, session=session)
+    returned = bench.check(from_engine(given, contract_of(Everything), session=session), Everything)
+    assert give(returned.valid, Everything, "python") == RECORDS
+
+
+def test_polars_is_lazy_unless_annotated_otherwise():
+    frame = pl.DataFrame({"id": [1], "name": ["a"]})
+    assert isinstance(give(frame, Pair, "polars"), pl.LazyFrame)
+    assert isinstance(give(frame, Pair, "polars", pl.DataFrame), pl.DataFrame)
+    assert isinstance(give(frame, Pair, "polars", pl.DataFrame | None), pl.DataFrame)
+
+
+def test_sql_inputs_join_as_relations_or_by_name(bench):
+    session = {}
+    left = give(pl.DataFrame({"id": [1, 2]}), Pair, "sql", session=session, name="order")
+    right = give(pl.DataFrame({"id": [2], "name": "b"}), Pair, "sql", session=session, name="names")
+    for result in (left.join(right, "id"), 'select * from "order" join names using (id)'):
+        scans = from_engine(result, contract_of(Pair), session=session)
+        assert bench.check(scans, Pair).valid.rows() == [(2, "b")]
+
+
+def test_records_of_any_kind_are_taken_and_a_bad_one_is_one_reject(bench):
+    @dataclass
+    class Plain:
+        id: int
+        name: str
+
+    class Model(pydantic.BaseModel):
+        id: int
+        name: str
+
+    class Row(NamedTuple):
+        id: int
+        name: str
+
+    good = [Pair(id=1, name="a"), {"Name": "a", "ID": 2}, Plain(3, "a"), Model(id=4, name="a")]
+    bad = [Pair(id="x", name="a"), {"id": 2**70, "name": "a"}, {"id": 1, "name": 5}, {"id": 1}]
+    worse = [{"id": 1, "name": "\ud800"}, {"id": object(), "name": "a"}, None, (1, "a")]
+    checked = bench.check(iter([*good, Row(5, "a"), *bad, *worse]), Pair)
+    assert checked.valid["id"].to_list() == [1, 2, 3, 4, 5]
+    assert checked.rejects["reason_code"].to_list() == [
+        *("INVALID_ID", "INVALID_ID", "INVALID_NAME", "MISSING_NAME"),
+        *("INVALID_NAME", "INVALID_ID", "MALFORMED_ROW", "MALFORMED_ROW"),
+    ]
+    assert checked.rejects["raw"][2] == '{"id":1,"name":5}'
+
+
+def test_pandas_habits_are_understood(bench):
+    floats = pd.DataFrame({"id": [1, None], "name": ["a", "b"]})
+    assert bench.check(floats, Pair).codes == [(2, "MISSING_ID")]
+    mixed = pd.DataFrame({"id": [1, "x", None], "name": "a"})
+    assert bench.check(mixed, Pair).codes == [(2, "INVALID_ID"), (3, "MISSING_ID")]
+    assert bench.check(floats.groupby("name").max().head(1), Pair).valid.rows() == [(1, "a")]
+
+
+def test_an_iterable_of_frames_is_read_in_order(bench):
+    frames = [pl.DataFrame({"id": [1], "name": "a"}), pa.record_batch({"id": [2], "name": ["b"]})]
+    assert bench.check(iter(frames), Pair).valid.rows() == [(1, "a"), (2, "b")]
+
+
+@pytest.mark.parametrize("value", [None, 3, "text", {"id": [1]}, Pair(id=1, name="a")], ids=repr)
+def test_what_is_not_rows_is_refused(value):
+    with pytest.raises(ContractError, match="Rows of Pair were expected"):
+        from_engine(value, contract_of(Pair), session={})
+
+
+@pytest.mark.parametrize(("engine", "extra"), [("pandas", "pandas"), ("sql", "duckdb")])
+def test_a_missing_engine_names_its_extra(monkeypatch, engine, extra):
+    monkeypatch.setitem(sys.modules, extra, None)
+    with pytest.raises(ConfigurationError, match=rf"tailrace\[{extra}\]"):
+        give(pl.DataFrame(), Pair, engine)

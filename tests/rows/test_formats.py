@@ -1,0 +1,166 @@
+"""What every format promises, and what is particular to JSON and Excel."""
+
+import subprocess
+import sys
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from typing import Annotated
+
+import polars as pl
+import pytest
+import xlsxwriter
+
+from tailrace.assets.formats import FORMATS
+from tailrace.errors import ConfigurationError
+from tailrace_contracts import ContractError, Data, Digits, Zone, contract_of
+
+WRITABLE = [name for name, it in FORMATS.items() if it.writable]
+
+
+class Place(Data):
+    city: str | None
+    since: date
+
+
+class Wide(Data):
+    text: str | None
+    big: int | None = None
+    ratio: float | None = None
+    price: Annotated[Decimal, Digits(3)] | None = None
+    flag: bool | None = None
+    clock: time | None = None
+    at: Annotated[datetime, Zone("Europe/Paris")] | None = None
+    places: list[Place] | None = None
+
+
+class Note(Data):
+    id: int
+    text: str | None
+
+
+FULL = Wide(
+    text="00412",
+    big=2**63 - 1,
+    ratio=1 / 3,
+    price=Decimal("12345678901234567890.125"),
+    flag=False,
+    clock=time(1, 2, 3, 4),
+    at=datetime(2026, 10, 25, 0, 30, 0, 7, tzinfo=UTC),
+    places=[Place(city=city, since=date(2026, 1, 2)) for city in ("", None, 'a "b", c')],
+)
+
+
+@pytest.mark.parametrize("packing", ["", ".gz"])
+@pytest.mark.parametrize("plugin", WRITABLE)
+def test_values_nulls_and_empty_text_read_back_unchanged(bench, plugin, packing):
+    frame = bench.check(
+        [FULL, Wide(text=""), Wide(text=None), Wide(text="a", places=[])], Wide
+    ).valid
+    path = bench.write(frame, plugin, plugin + packing)
+    assert path.read_bytes().startswith(b"\x1f\x8b") == bool(packing)
+    assert frame["text"].to_list() == ["00412", "", None, "a"]
+    assert bench.read(path, Wide, plugin).valid.equals(frame)
+
+
+@pytest.mark.parametrize("plugin", WRITABLE)
+@pytest.mark.parametrize("texts", [[], [None, "", None]], ids=["no rows", "nulls"])
+def test_a_single_column_keeps_its_number_of_rows(bench, plugin, texts):
+    class Single(Data):
+        text: str | None
+
+    path = bench.write(pl.DataFrame({"text": texts}, {"text": pl.String}), plugin, f"[a].{plugin}")
+    assert bench.read(path, Single, plugin).valid["text"].to_list() == texts
+
+
+@pytest.mark.parametrize("plugin", ["parquet", "arrow", "json", "excel"])
+def test_a_file_of_another_format_is_named(bench, plugin):
+    with pytest.raises(ContractError, match=f"0.{plugin}"):
+        bench.read("id,text\n1,a\n", Note, plugin)
+
+
+def test_an_eager_read_no_longer_needs_its_file(bench):
+    path = bench.write(pl.DataFrame({"id": [1], "text": "a"}), "parquet")
+    scan = FORMATS["parquet"](lazy=False).read(path, contract_of(Note), bench.folder)
+    path.unlink()
+    assert bench.check([scan], Note).valid.rows() == [(1, "a")]
+
+
+def test_importing_the_formats_loads_no_engine():
+    code = "import sys, tailrace.assets.formats, tailrace.cells; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"polars", "pyarrow", "chardet"} & set(loaded)
+
+
+def test_a_bad_json_line_is_one_reject(bench):
+    lines = ['{"id": 1}', "", '{"id": 2,', "[1]", '{"id": 2.5, "x": 1}', '{"id": 3, "text": 5}']
+    checked = bench.read("\r\n".join([*lines, "[" * 99_999, '{"ID": "4"}']), Note, "jsonl")
+    assert checked.valid.rows() == [(1, None), (4, None)]
+    assert checked.codes == [
+        *[(3, "MALFORMED_ROW"), (4, "MALFORMED_ROW")],
+        *[(5, "INVALID_ID"), (6, "INVALID_TEXT"), (7, "MALFORMED_ROW")],
+    ]
+    assert checked.rejects["raw"][:3].to_list() == ['"{\\"id\\": 2,"', "[1]", '{"id": 2.5, "x": 1}']
+
+
+def test_json_numbers_keep_all_their_digits(bench):
+    checked = bench.read('[{"price": 12345678901234567890.125}]', Wide, "json")
+    assert checked.valid["price"].item() == FULL.price
+
+
+def test_a_key_that_no_record_has_fails_the_file(bench):
+    with pytest.raises(ContractError, match="lacks the column 'id'"):
+        bench.read('{"text": "a"}\n', Note, "jsonl")
+
+
+def test_json_rows_may_be_under_a_key(bench):
+    path = bench.write(pl.DataFrame({"id": [1], "text": "a"}), "json", records="data.rows")
+    assert bench.read(path, Note, "json", records="data.rows").valid.rows() == [(1, "a")]
+    with pytest.raises(ContractError, match="records option"):
+        bench.read(path, Note, "json")
+    with pytest.raises(ContractError, match="Did you mean 'rows'"):
+        bench.read(path, Note, "json", records="data.row")
+
+
+def test_json_never_turns_nan_into_null(bench):
+    with pytest.raises(ContractError, match="'ratios' holds NaN"):
+        bench.write(pl.DataFrame({"ratios": [[1.0, float("nan")]]}), "jsonl")
+
+
+def workbook(path, **sheets):
+    with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 1, row)
+    return path
+
+
+def test_a_workbook_is_read_from_the_sheet_and_row_that_have_the_columns(bench):
+    class Sale(Data):
+        code: str
+        price: Annotated[Decimal, Digits(3)]
+        day: date
+        paid: bool
+
+    sales = [
+        *([], ["Sales"], ["Code", "Price ", "Day", "Paid"]),
+        *([412, 0.1 + 0.2, date(2026, 1, 2), True], []),
+        *([" 007 ", 1.234, "31/01/2026", "no"], ["x", "1,234", date(2026, 1, 2), True]),
+    ]
+    checked = bench.read(workbook(bench.path("xlsx"), Cover=[["Code"]], Sales=sales), Sale, "excel")
+    assert checked.valid.rows() == [
+        ("412", Decimal("0.3"), date(2026, 1, 2), True),
+        ("007", Decimal("1.234"), date(2026, 1, 31), False),
+    ]
+    assert checked.codes == [(7, "INVALID_PRICE")]
+
+
+def test_two_sheets_that_fit_need_a_choice(bench):
+    path = workbook(bench.path("xlsx"), May=[["id", "text"]], June=[["id", "text"], [6]], Blank=[])
+    with pytest.raises(ContractError, match="several sheets: 'May', 'June'"):
+        bench.read(path, Note, "excel")
+    with pytest.raises(ContractError, match="Did you mean 'June'"):
+        bench.read(path, Note, "excel", sheet="Juin")
+    assert bench.read(path, Note, "excel", sheet="June").valid.rows() == [(6, None)]
+    with pytest.raises(ConfigurationError, match="read but not written"):
+        bench.write(pl.DataFrame(), "excel")

@@ -1,0 +1,211 @@
+"""What each spelling of a value is read as."""
+
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from typing import Annotated, Literal
+from uuid import UUID
+
+import polars as pl
+import pytest
+
+from tailrace_contracts import ContractError, Data, Digits, Meta, Zone
+
+Cents = Annotated[Decimal, Digits(2)]
+ID = "0f8fad5b-d9cb-469f-a165-70867728950e"
+JANUARY_31 = date(2026, 1, 31)
+NOON = datetime(2026, 1, 31, 12, tzinfo=UTC)
+
+
+def holding(hint):
+    class One(Data):
+        x: hint
+
+    return One
+
+
+def values_by_cell(checked, cells):
+    """The value of each cell, or the reason for its rejection."""
+    reasons = dict(checked.rejects.select("source_row", "reason").rows())
+    values = iter(checked.valid["x"])
+    first = 2 if any(checked.rejects["source_file"]) else 1
+    return {cell: reasons.get(row) or next(values) for row, cell in enumerate(cells, first)}
+
+
+def assert_reads(found, expected):
+    for cell, wanted in expected.items():
+        if isinstance(wanted, Rejected):
+            assert wanted in str(found[cell]), cell
+        else:
+            assert found[cell] == wanted, cell
+
+
+class Rejected(str):
+    """Part of the reason for which a cell is rejected."""
+
+
+AMBIGUOUS, LOSSY, NOT = Rejected("ambiguous"), Rejected("would lose digits"), Rejected("is not")
+
+SPELLINGS = {
+    "int": (
+        int,
+        {},
+        {
+            **{"7": 7, " +7 ": 7, "007": 7, "7.0": 7, "7e2": 700, "\u22127": -7},
+            **{"1,234,567": 1234567, "1 234": 1234, "1.234.567": 1234567, "12,34,567": 1234567},
+            **{"9223372036854775807": 2**63 - 1, "9223372036854775808": NOT},
+            **{"2.5": LOSSY, "25e-1": NOT, "1,234": AMBIGUOUS, "1.000": AMBIGUOUS},
+            **{"abc": NOT, "1 2": NOT, "1_000": NOT, " ": Rejected("is missing")},
+        },
+    ),
+    "float": (
+        float,
+        {},
+        {
+            **{"1.234": 1.234, "1,5": 1.5, "0,125": 0.125, ".5": 0.5, "1E-3": 0.001},
+            **{"1,234.5": 1234.5, "1.234,5": 1234.5, "1'234.5": 1234.5, "1\u202f234,5": 1234.5},
+            **{"1,234": Rejected("decimal option"), "NaN": NOT, "inf": NOT, "1e999": NOT},
+            **{"1,2,3": NOT, "5%": NOT},
+        },
+    ),
+    "declared comma": (float, {"decimal": ","}, {"1,234": 1.234, "1.234": 1234, "1.5": NOT}),
+    "declared point": (float, {"decimal": "."}, {"1,234": 1234, "1.234": 1.234, "1,5": NOT}),
+    "decimal": (
+        Cents,
+        {},
+        {
+            **{"7.12": Decimal("7.12"), "7.1200": Decimal("7.12"), "7,1": Decimal("7.1")},
+            **{"12345678901234567890.01": Decimal("12345678901234567890.01")},
+            **{"7.125": LOSSY, "7.120000000000000000001": LOSSY, "7125e-3": NOT, "1e36": NOT},
+        },
+    ),
+    "half even": (
+        Annotated[Decimal, Digits(2, rounding="half_even")],
+        {},
+        {"7.125": Decimal("7.12"), "7.135": Decimal("7.14"), "7.1251": Decimal("7.13")},
+    ),
+    "half up": (
+        Annotated[Decimal, Digits(2, rounding="half_up")],
+        {},
+        {"7.125": Decimal("7.13"), "-7.125": Decimal("-7.13"), "7.1249": Decimal("7.12")},
+    ),
+    "rounded int": (Annotated[int, Digits(0, rounding="half_up")], {}, {"2.5": 3, "2.4": 2}),
+    "few digits": (Annotated[Decimal, Digits(1, 3)], {}, {"99.9": Decimal("99.9"), "100": NOT}),
+    "bool": (bool, {}, {"true": True, " Yes": True, "N": False, "0": False, "2": NOT}),
+    "str": (str, {}, {"00412": "00412", "NA": "NA", "1e5": "1e5", "": ""}),
+    "choice": (Literal["a", "b"], {}, {"a": "a", "A": Rejected("not one of 'a', 'b'")}),
+    "uuid": (UUID, {}, {ID: ID, ID.upper(): ID, ID.replace("-", ""): ID, ID[1:]: NOT}),
+    "date": (
+        date,
+        {},
+        {
+            **dict.fromkeys(["2026-01-31", " 2026/1/31 ", "20260131", "2026.01.31"], JANUARY_31),
+            **dict.fromkeys(["31/01/2026", "1/31/2026", "31.1.2026", "31-Jan-2026"], JANUARY_31),
+            **dict.fromkeys(["Saturday, January 31st, 2026", "31 JAN 2026"], JANUARY_31),
+            **dict.fromkeys(["2026-01-31 00:00:00", "2026-01-31T00:00:00Z"], JANUARY_31),
+            **{"02/02/2026": date(2026, 2, 2), "1 August 2026": date(2026, 8, 1)},
+            **{"0001-01-01": date.min, "9999-12-31": date.max, "0000-01-01": NOT},
+            **{"01/02/2026": Rejected("date_format"), "31-12-26": AMBIGUOUS},
+            **{"2026-02-30": NOT, "2026-01-31 08:00": NOT, "46053": NOT, "yesterday": NOT},
+        },
+    ),
+    "declared date": (
+        date,
+        {"date_format": "%d/%m/%Y"},
+        {
+            **{"01/02/2026": date(2026, 2, 1), " 31/01/2026 ": JANUARY_31},
+            **{"2026-01-31": JANUARY_31, "01/31/2026": Rejected("%d/%m/%Y"), "01/02/26": NOT},
+        },
+    ),
+    "time": (
+        time,
+        {},
+        {
+            **{"08:05:00.25": time(8, 5, 0, 250000), "8:05": time(8, 5), "8:05 pm": time(20, 5)},
+            **{"12:00 AM": time(0), "25:00": NOT, "23:59:60": NOT},
+        },
+    ),
+    "datetime": (
+        datetime,
+        {},
+        {
+            **dict.fromkeys(["2026-01-31T12:00:00Z", "2026-01-31 13:00:00+01:00"], NOON),
+            **dict.fromkeys(["2026-01-31 12:00", "1/31/2026 12:00 PM"], NOON),
+            **dict.fromkeys(["2026-01-31 12:00:00 UTC", "Sat, 31 Jan 2026 07:00:00 -0500"], NOON),
+            **{"2026-01-31": NOON.replace(hour=0), "01/02/2026 12:00": AMBIGUOUS},
+            **{"2026-01-31 12:00 CET": NOT, "2026-01-31 24:30": NOT},
+        },
+    ),
+    "declared datetime": (datetime, {"datetime_format": "%Y%m%d%H%M"}, {"202601311200": NOON}),
+    "offset needed": (
+        Annotated[datetime, Meta(tz=True)],
+        {},
+        {"2026-01-31T12:00:00Z": NOON, "2026-01-31T12:00:00": Rejected("with a time zone")},
+    ),
+    "wall clock": (
+        Annotated[datetime, Meta(tz=False)],
+        {},
+        {"2026-01-31 12:00:00": NOON.replace(tzinfo=None), "2026-01-31T12:00:00Z": NOT},
+    ),
+    "zone": (
+        Annotated[datetime, Zone("Europe/Paris")],
+        {},
+        {
+            **dict.fromkeys(["2026-01-31 13:00:00", "2026-01-31T12:00:00Z"], NOON),
+            **dict.fromkeys(["2026-03-29 02:30", "2026-10-25 02:30"], Rejected("exactly once")),
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize(("hint", "options", "expected"), SPELLINGS.values(), ids=SPELLINGS)
+def test_a_cell_has_one_meaning_or_is_rejected(bench, hint, options, expected):
+    text = "x,other\n" + "".join(f'"{cell}",0\n' for cell in expected)
+    checked = bench.read(text, holding(hint), **options)
+    assert_reads(values_by_cell(checked, expected), expected)
+
+
+def test_shuffling_the_rows_changes_no_value_or_verdict(bench):
+    cells = list(SPELLINGS["date"][2])
+    found = [
+        values_by_cell(bench.check(pl.DataFrame({"x": order}), holding(date)), order)
+        for order in (cells, cells[::-1], sorted(cells))
+    ]
+    assert found[0] == found[1] == found[2]
+
+
+@pytest.mark.parametrize(
+    ("hint", "dtype", "expected"),
+    [
+        (int, pl.Float64, {2.0: 2, 2.5: LOSSY, 1e30: NOT, float("nan"): NOT}),
+        (int, pl.UInt64, {1: 1, 2**63: NOT}),
+        (int, pl.Decimal(10, 3), {Decimal("1.000"): 1, Decimal("1.500"): LOSSY}),
+        (float, pl.Int32, {3: 3.0}),
+        (float, pl.Float64, {float("inf"): float("inf")}),
+        (Cents, pl.Float64, {0.1: Decimal("0.1"), 7.125: LOSSY, 1e20: Decimal("1e20")}),
+        (Cents, pl.Decimal(10, 3), {Decimal("7.120"): Decimal("7.12"), Decimal("7.125"): LOSSY}),
+        (Cents, pl.Int64, {5: Decimal(5)}),
+        (bool, pl.Int64, {1: True, 0: False, 2: NOT}),
+        (str, pl.Categorical, {"a": "a"}),
+        (UUID, pl.Binary, {UUID(ID).bytes: ID, b"short": NOT}),
+        (
+            date,
+            pl.Datetime("ns"),
+            {datetime(2026, 1, 31): JANUARY_31, datetime(2026, 1, 31, 8): NOT},
+        ),
+        (datetime, pl.Datetime("ms", "Asia/Tokyo"), {NOON: NOON}),
+    ],
+    ids=str,
+)
+def test_typed_cells_convert_only_without_loss(bench, hint, dtype, expected):
+    checked = bench.check(
+        pl.DataFrame({"x": pl.Series(list(expected), dtype=dtype)}), holding(hint)
+    )
+    assert_reads(values_by_cell(checked, expected), expected)
+
+
+@pytest.mark.parametrize(
+    ("hint", "cell"), [(str, 412), (int, JANUARY_31), (int, True), (list[int], 1), (int, [1])]
+)
+def test_a_column_of_the_wrong_type_fails_as_a_whole(bench, hint, cell):
+    with pytest.raises(ContractError, match=r"holds .* in column 'x', but One declares"):
+        bench.check(pl.DataFrame({"x": [cell]}), holding(hint))
