@@ -1,5 +1,6 @@
 """Flushes files to the disk itself."""
 
+import errno
 import os
 import sys
 from pathlib import Path
@@ -9,11 +10,14 @@ def flush_descriptor(descriptor: int) -> None:
     if sys.platform == "darwin":
         import fcntl
 
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # There, fsync stops at the drive's cache.
-    elif sys.platform == "win32":
-        os.fsync(descriptor)
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # There, fsync stops at the drive's cache.
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):
+                raise
+            os.fsync(descriptor)  # A network file system offers nothing stronger.
     else:
-        os.fdatasync(descriptor)
+        getattr(os, "fdatasync", os.fsync)(descriptor)
 
 
 def flush(path: Path) -> None:
@@ -25,3 +29,11 @@ def flush(path: Path) -> None:
         flush_descriptor(descriptor)
     finally:
         os.close(descriptor)
+
+
+def make_folders(folder: Path) -> None:
+    """Create a folder and its parents, and flush the name of each that is new."""
+    if not folder.is_dir() and folder != folder.parent:  # A missing drive is its own parent.
+        make_folders(folder.parent)
+        folder.mkdir(exist_ok=True)
+        flush(folder.parent)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tailrace.assets import bind_sink, bind_source
+from tailrace.assets import MemoryTable, Sink, bind_sink, bind_source
 from tailrace.errors import ConfigurationError
 
 FILE = {"plugin": "parquet", "path": "out.parquet"}
@@ -59,6 +59,25 @@ def test_a_query_and_its_parameters_must_agree(query, message):
 @pytest.mark.parametrize("options", [{"path": "***"}, {"path": "***", "endpoint_url": "***"}])
 def test_secrets_may_be_placeholders(options):
     assert "***" in bind_sink("people", {**FILE, **options}).location
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({**FILE, "path": path} for path in ("out", "out/", "s3://b/out", "s3://b/out/")),
+        {**SQL, "table": "t"},
+        {"plugin": "memory", "frame": MemoryTable()},
+    ],
+)
+def test_built_in_loads_are_safe_to_retry(options):
+    assert bind_sink("people", options).idempotent
+
+
+def test_a_custom_load_is_unsafe_to_retry_unless_it_says_so():
+    class Queue(Sink):
+        location = stage = None
+
+    assert not Queue().idempotent
 
 
 def test_a_plugin_is_found_by_its_entry_point(tmp_path, monkeypatch):

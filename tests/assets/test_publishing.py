@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from assets.helpers import mode_options, people, write
+from tailrace import durability
 from tailrace.assets import Delivery, bind_sink
 from tailrace.assets.local import disk
 from tailrace.errors import PermanentError
@@ -83,8 +84,9 @@ def crash_states(folder, action, monkeypatch):
         return watched
 
     with monkeypatch.context() as patch:
-        for name in ("rename", "replace", "unlink", "rmdir", "mkdir", "fsync"):
+        for name in ("rename", "replace", "unlink", "rmdir", "mkdir"):
             patch.setattr(os, name, watch(getattr(os, name)))
+        patch.setattr(durability, "flush_descriptor", watch(durability.flush_descriptor))
         action()
     return states
 
@@ -102,7 +104,8 @@ def crash_states(folder, action, monkeypatch):
 def test_after_a_kill_anywhere_readers_see_old_or_new_and_a_retry_lands_once(
     tmp_path, monkeypatch, shape, mode, before, after
 ):
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # A kill loses no written byte.
+    # A kill loses no written byte.
+    monkeypatch.setattr(durability, "flush_descriptor", lambda descriptor: None)
     more = {"partition_by": ["id"]} if shape == "partitioned/" and mode != "merge" else {}
     live = tmp_path / "live"
     live.mkdir()
@@ -155,6 +158,7 @@ def test_a_file_that_was_deleted_is_written_again(tmp_path):
 
 WRITER = """
 import os, sys, uuid, polars as pl
+from tailrace import durability
 from tailrace.assets import Delivery, bind_sink
 folder, first = sys.argv[1], int(sys.argv[2])
 for number in range(first, first + 11):

@@ -71,7 +71,7 @@ class Staged(Protocol):
 
 class Sink(ABC):
     write_mode: WriteMode
-    idempotent = True
+    idempotent: bool = False
     """Whether `stage` keeps its promise about a repeated key. If not, no write is retried."""
 
     @property

@@ -16,6 +16,8 @@ class FileOptions(AssetOptions, frozen=True, kw_only=True):
 
 
 class FileSink(Sink):
+    idempotent = True
+
     def __init__(self, location: str, options: FileOptions, codec: Codec) -> None:
         self._location = location
         self.options = options

@@ -88,6 +88,8 @@ class MemorySource(Source):
 
 
 class MemorySink(Sink):
+    idempotent = True
+
     def __init__(self, table: MemoryTable, options: MemoryOptions, where: str) -> None:
         self._table = table
         self._options = options

@@ -1,4 +1,4 @@
-"""File system operations that survive power loss."""
+"""Renames, links and exchanges: the steps by which local files are published."""
 
 import ctypes
 import errno
@@ -7,25 +7,9 @@ import shutil
 import sys
 from pathlib import Path
 
+from tailrace.durability import flush
+
 CAN_EXCHANGE = sys.platform in ("linux", "darwin")
-
-
-def sync(path: Path) -> None:
-    """Flush a file's bytes, or a folder's names."""
-    if sys.platform == "win32" and path.is_dir():
-        return  # Windows cannot open a folder.
-    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def make_folders(folder: Path) -> None:
-    if not folder.is_dir():
-        make_folders(folder.parent)
-        folder.mkdir(exist_ok=True)
-        sync(folder.parent)
 
 
 def replace(staged: Path, target: Path) -> None:
@@ -33,7 +17,7 @@ def replace(staged: Path, target: Path) -> None:
     if target.exists():
         shutil.copymode(target, staged)
     staged.replace(target)
-    sync(target.parent)
+    flush(target.parent)
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:

@@ -13,6 +13,7 @@ from tailrace.assets.local import disk
 from tailrace.assets.local.source import list_files
 from tailrace.assets.local.workspace import Workspace, open_workspace
 from tailrace.assets.writing import Ready, occupied
+from tailrace.durability import flush
 from tailrace.errors import PermanentError
 
 
@@ -27,13 +28,13 @@ class LocalFileSink(FileSink):
                     "parts, give 'path' as text that ends in '/'."
                 )
             if self.options.needs_marker and workspace.has_receipt(delivery.key):
-                yield Ready(partial(disk.sync, target.parent))
+                yield Ready(partial(flush, target.parent))
                 return
             if self.write_mode == "error" and target.exists():
                 raise occupied(self.location)
             held = [target] if self.write_mode != "overwrite" and target.exists() else []
             staged = self.encode_file(delivery, held, workspace.staging)
-            disk.sync(staged)
+            flush(staged)
             yield Ready(partial(self._publish, workspace, staged, delivery.key))
 
     def _publish(self, workspace: Workspace, staged: Path, key: str) -> None:
@@ -69,11 +70,11 @@ class LocalFolderSink(FileSink):
             if self.options.needs_marker and (
                 key in folder.delivered or workspace.has_receipt(key)
             ):
-                yield Ready(partial(disk.sync, target.parent))
+                yield Ready(partial(flush, target.parent))
                 return
             parts = self.encode_parts(delivery, folder, target.joinpath, workspace.staging)
             for staged in parts.values():
-                disk.sync(staged)
+                flush(staged)
             yield Ready(partial(self._publish, workspace, folder, parts))
 
     def _publish(self, workspace: Workspace, folder: Folder, parts: dict[str, Path]) -> None:
@@ -119,7 +120,7 @@ def _replace_folder(workspace: Workspace, parts: dict[str, Path], replaced: list
         (successor / name).parent.mkdir(parents=True, exist_ok=True)
         staged.rename(successor / name)
     for folder in successor.glob("**/"):
-        disk.sync(folder)
+        flush(folder)
 
     if not target.exists():
         disk.replace(successor, target)
@@ -129,7 +130,7 @@ def _replace_folder(workspace: Workspace, parts: dict[str, Path], replaced: list
     else:
         former = target.rename(workspace.set_aside)
         successor.rename(target)
-    disk.sync(target.parent)
+    flush(target.parent)
     # Someone else may have added a file since the links were made.
     for name in list_files(former):
         if not is_part(name) and not (target / name).exists():

@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tailrace.assets.local import disk
+from tailrace.durability import flush, make_folders
 from tailrace.errors import PermanentError
 
 _LASTING_FAULTS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST)
@@ -32,19 +33,19 @@ class Workspace:
         return (self.receipts / key).exists()
 
     def write_receipts(self, keys: Iterable[str]) -> None:
-        disk.make_folders(self.receipts)
+        make_folders(self.receipts)
         for key in keys:
             (self.receipts / key).touch()
-        disk.sync(self.receipts)
+        flush(self.receipts)
 
     def drop_receipts(self) -> None:
         if self.receipts.exists():
             shutil.rmtree(self.receipts)
-            disk.sync(self.target.parent)
+            flush(self.target.parent)
 
     def publish_with_receipt(self, staged: Path, key: str) -> None:
         pending = staged.rename(self.staging / f"{key}.pending")
-        disk.sync(self.staging)
+        flush(self.staging)
         self.write_receipts([key])
         disk.replace(pending, self.target)
 
@@ -53,7 +54,7 @@ class Workspace:
         for pending in self.staging.glob("*.pending"):
             if self.has_receipt(pending.stem):
                 (self.receipts / pending.stem).unlink()
-                disk.sync(self.receipts)
+                flush(self.receipts)
         if self.set_aside.exists() and not self.target.exists():
             disk.replace(self.set_aside, self.target)
         if self.staging.exists():
@@ -75,7 +76,7 @@ def open_workspace(path: Path) -> Iterator[Workspace]:
     workspace = Workspace(target)
     lock = target.with_name(f".{target.name}.tailrace-lock")
     try:
-        disk.make_folders(target.parent)
+        make_folders(target.parent)
         with FileLock(lock, thread_local=False, poll_interval=0.01):
             try:
                 workspace.roll_back()

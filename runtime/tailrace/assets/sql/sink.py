@@ -18,6 +18,8 @@ _INCOMING = Table("tailrace_incoming")
 
 
 class SqlSink(Sink):
+    idempotent = True
+
     def __init__(self, database: Database, table: Table, options: AssetOptions) -> None:
         self._database = database
         self._table = table

@@ -16,7 +16,6 @@ import msgspec
 import polars as pl
 import polars.selectors as cs
 
-from tailrace.assets.local.disk import make_folders
 from tailrace.assets.sql.database import (
     Query,
     Table,
@@ -26,6 +25,7 @@ from tailrace.assets.sql.database import (
     nested_as_json,
     refuse_repeated,
 )
+from tailrace.durability import make_folders
 from tailrace.errors import PermanentError, TransientError
 from tailrace.rows.headers import candidates
 from tailrace.rows.reserved import misfit
