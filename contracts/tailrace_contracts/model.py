@@ -42,7 +42,8 @@ class Check(msgspec.Struct, frozen=True):
     value: Any = None
 
     def __str__(self) -> str:
-        return "must " + _DEMANDS[self.test].format(self.value)
+        value = str(self.value).removesuffix(".0") if type(self.value) is float else self.value
+        return "must " + _DEMANDS[self.test].format(value)
 
 
 class Shape(msgspec.Struct, frozen=True, kw_only=True):

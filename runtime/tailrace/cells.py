@@ -13,7 +13,7 @@ _QUOTATIONS = (
     ("invalid literal for", r"invalid literal for .*?: (.*)"),
     ("could not convert string to", r"could not convert string to \w+: (.*)"),
     ("Invalid isoformat", r"Invalid isoformat string: (.*)"),
-    ("time data ", rf"time data ({_QUOTED})"),
+    ("time data ", r"(?s)time data (.*) does(?: not|n't) match format"),
     (
         "unconverted data",
         rf"unconverted data remains(?: when parsing with format {_QUOTED})?: (.*)",
@@ -22,11 +22,12 @@ _QUOTATIONS = (
     # polars.
     (" values: [", r"out of \d+ values: \[(.*)\]"),
     ("could not parse `", r"(?s)could not parse `(.*?)` as dtype"),
+    ("`null_values` list", r"(?s)adding `(.*)` to the `null_values` list"),
     ("Original error: ", r"(?s)Original error: ```(.*)```"),
     ("could not append value", r"(?s)could not append value: (.*?) of type"),
     ("found value of type", r"found value of type .*?: (.*)"),
     ("deserializing value", r'(?s)deserializing value "(.*)" as '),
-    ("invalid digit found", r"Examples?: \[(.*)\]"),
+    ("integer parsing failed", r"parsing failed for .*?: \[(.*)\]"),
     ("Value: ", r"\bValue: (.*)"),
     ("cannot parse '", r"cannot parse '(.*)' "),
     ("datetime '", r"datetime '(.*?)' is (?:ambiguous|non-existent)"),
@@ -38,7 +39,7 @@ _QUOTATIONS = (
     (" value ", r"(?:Float|Integer) value (\S+) (?:was truncated|not in range|is outside)"),
     ("would lose data", r"would lose data: (\S+)"),
     # pandas.
-    ("Unable to parse string", r'(?s)Unable to parse string "(.*)"'),
+    ("Unable to parse string", r"""(?s)Unable to parse string (['"].*['"])"""),
     ("unable to parse: ", r"unable to parse: (.*)"),
     ("Invalid value ", rf"Invalid value ({_QUOTED}|-?[\d.]+)"),
     # DuckDB.

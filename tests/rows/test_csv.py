@@ -56,7 +56,7 @@ def test_every_form_reads_like_the_clean_file(bench, content):
 
 def test_rows_are_numbered_as_a_spreadsheet_shows_them(bench):
     checked = bench.read('Title\n\nid,text\n1,"two\nlines"\n\nx,a\n', Note)
-    assert (checked.valid.rows(), checked.codes) == ([(1, "two\nlines")], [(7, "INVALID_ID")])
+    assert (checked.valid.rows(), checked.codes) == ([(1, "two\nlines")], [(6, "INVALID_ID")])
 
 
 @pytest.mark.parametrize("ragged", ["9", "9,a,b", "9,a,", "9,a,,b", ",,b"])

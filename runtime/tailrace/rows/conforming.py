@@ -26,12 +26,13 @@ def conform(frame: pl.LazyFrame, produced: Contract, wanted: Contract) -> pl.Laz
         return _recheck(picked, produced, unproven, doubted=bool(found))
     if schema_of(produced) == schema_of(wanted) and all(sources.values()):
         return frame
-    return frame.select(
+    # Selecting nothing but defaults would give one row, however many there are.
+    return frame.with_columns(
         pl.col(source.name).alias(it.name)
         if (source := sources[it.name])
         else literal(it.default, it.shape).alias(it.name)
         for it in wanted.columns
-    )
+    ).select(it.name for it in wanted.columns)
 
 
 def _needs_converting(wanted: Column, source: Column | None) -> bool:
