@@ -1,6 +1,8 @@
 """Local sources, and every format through every write mode."""
 
 import os
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
 
 import polars as pl
 import pytest
@@ -8,7 +10,9 @@ import pytest
 from assets.helpers import Person, mode_options, people, read, write
 from tailrace.assets import bind_source
 from tailrace.assets.formats import FORMATS
+from tailrace.assets.layout import NULL_PARTITION
 from tailrace.errors import PermanentError
+from tailrace_contracts import Data
 
 WRITABLE = [name for name, kind in FORMATS.items() if kind.writable]
 
@@ -70,6 +74,7 @@ def test_a_file_in_another_format_is_not_appended_to(tmp_path, plugin):
         ("in/[b].csv", [2]),
         ("in/*.csv", [2, 1]),
         ("in/**/*.csv", [2, 1, 3]),
+        ("in/d*/", [3]),
         ("in", [2, 1, 3]),
     ],
 )
@@ -80,12 +85,54 @@ def test_a_path_is_a_file_a_glob_or_a_folder(tmp_path, monkeypatch, path, expect
     assert read({"plugin": "csv", "path": path}, Person)[0]["id"].to_list() == expected
 
 
-@pytest.mark.parametrize("plugin", ["csv", "parquet"])
+@pytest.mark.parametrize("plugin", WRITABLE)
 def test_partitions_come_back_as_columns(tmp_path, plugin):
-    rows = pl.DataFrame({"id": [1, 2, 3], "name": ["00412", "a/b=c", None]})
+    names = ["00412", "a/b=c", None, "", " é ", NULL_PARTITION]
+    rows = pl.DataFrame({"id": range(6), "name": names})
     options = {"plugin": plugin, "path": f"{tmp_path}/env=test/", "partition_by": ["name"]}
     write(options, rows)
     assert read(options, Person)[0].sort("id").equals(rows)
+
+
+@pytest.mark.parametrize("plugin", ["parquet", "jsonl"])
+def test_a_partition_of_any_type_keeps_its_value(tmp_path, plugin):
+    class Reading(Data):
+        id: int
+        ratio: float
+        price: Decimal
+        flag: bool
+        day: date
+        clock: time
+        moment: datetime
+
+    moment = datetime(2026, 1, 2, 3, 4, 5, 6, UTC)
+    keys = {"ratio": 0.1 + 0.2, "price": Decimal("1.125"), "flag": True}
+    keys |= {"day": moment.date(), "clock": moment.time(), "moment": moment}
+    options = {"plugin": plugin, "path": f"{tmp_path}/out/", "partition_by": [*keys]}
+    write(options, pl.DataFrame([{"id": 1, **keys}]))
+    assert read(options, Reading)[0].to_dicts() == [{"id": 1, **keys}]
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "fault"),
+    [
+        (people(1), ["nme"], "Did you mean 'name'"),
+        (people(1), ["id", "name"], "leaves no column"),
+        (people(1, name=["x"]), ["name"], "'name' holds lists"),
+        (people(1, name="é" * 50), ["name"], "a value of 'name' is too long"),
+        (people(1).rename({"id": ".id"}), [".id"], "readers would skip"),
+    ],
+)
+def test_columns_that_cannot_name_folders_are_refused(tmp_path, rows, columns, fault):
+    with pytest.raises(PermanentError, match=fault):
+        write({"plugin": "csv", "path": f"{tmp_path}/out/", "partition_by": columns}, rows)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_pattern_skips_the_lock_file_of_an_open_spreadsheet(tmp_path):
+    for name in ("a.csv", "~$a.csv"):
+        save(tmp_path / name, "1,x")
+    assert read({"plugin": "csv", "path": tmp_path / "*.csv"}, Person)[0].equals(people(1))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import duckdb
@@ -91,22 +92,29 @@ def crash_states(folder, action, monkeypatch):
     return states
 
 
-@pytest.mark.parametrize("shape", [*SHAPES, "partitioned/"])
+OUTCOMES = {
+    "error": (None, [2, 3]),
+    "overwrite": ([1, 2], [2, 3]),
+    "overwrite_partitions": ([1, 2], [1, 2, 3]),
+    "append": ([1, 2], [1, 2, 2, 3]),
+    "merge": ([1, 2], [1, 2, 3]),
+}
+
+
 @pytest.mark.parametrize(
-    ("mode", "before", "after"),
+    ("shape", "mode"),
     [
-        ("error", None, [2, 3]),
-        ("overwrite", [1, 2], [2, 3]),
-        ("append", [1, 2], [1, 2, 2, 3]),
-        ("merge", [1, 2], [1, 2, 3]),
+        *product(SHAPES, ["error", "overwrite", "append", "merge"]),
+        *product(["partitioned/"], ["error", "overwrite", "overwrite_partitions", "append"]),
     ],
 )
 def test_after_a_kill_anywhere_readers_see_old_or_new_and_a_retry_lands_once(
-    tmp_path, monkeypatch, shape, mode, before, after
+    tmp_path, monkeypatch, shape, mode
 ):
+    before, after = OUTCOMES[mode]
     # A kill loses no written byte.
     monkeypatch.setattr(durability, "flush_descriptor", lambda descriptor: None)
-    more = {"partition_by": ["id"]} if shape == "partitioned/" and mode != "merge" else {}
+    more = {"partition_by": ["id"]} if shape == "partitioned/" else {}
     live = tmp_path / "live"
     live.mkdir()
     for number in before or ():
@@ -195,7 +203,29 @@ def test_overwrite_leaves_only_the_new_parts_and_keeps_what_is_not_data(tmp_path
     assert (tmp_path / "people").stat().st_mode & 0o777 == 0o750
 
 
-def test_overwriting_one_partition_leaves_the_others(tmp_path):
+def test_overwriting_three_parts_with_two_leaves_only_the_two(tmp_path):
+    for number in (1, 2, 3):
+        write(parquet(tmp_path, "people/", "append"), people(number))
+    write(parquet(tmp_path, "people/", "overwrite", partition_by=["id"]), people(4, 5))
+    assert len(list(tmp_path.rglob("*.parquet"))) == 2
+    assert ids(tmp_path, "people/") == [4, 5]
+
+
+def test_only_the_partitions_that_have_new_rows_are_replaced(tmp_path):
+    options = parquet(tmp_path, "people/", "overwrite_partitions", partition_by=["id"])
+    for _ in range(2):
+        write({**options, "write_mode": "append"}, people(1, 2, None, name="old"))
+    others = {file: file.stat().st_ino for file in tmp_path.glob("people/id=[1_]*/*")}
+    write(options, people(2, 3, name="new"))
+    write(options, people(1).clear())
+    expected = [("old", 1), ("old", 1), ("new", 2), ("new", 3), ("old", None), ("old", None)]
+    assert pl.read_parquet(tmp_path / "people").rows() == expected
+    assert {file: file.stat().st_ino for file in others} == others
+    with pytest.raises(PermanentError, match="the columns differ"):
+        write(options, people(2).rename({"name": "title"}))
+
+
+def test_a_partition_can_be_overwritten_as_a_folder_of_its_own(tmp_path):
     write(parquet(tmp_path, "people/", partition_by=["id"]), people(1, 2, name="old"))
     write(parquet(tmp_path, "people/id=2/", "overwrite"), pl.DataFrame({"name": ["new"]}))
     assert pl.read_parquet(tmp_path / "people").rows() == [("old", 1), ("new", 2)]
@@ -262,6 +292,15 @@ def test_a_checkpoint_in_the_right_format_is_linked(tmp_path):
     assert (ids(tmp_path, "people.parquet"), ids(tmp_path, checkpoint.name)) == ([1, 1], [1])
 
 
+def test_saving_over_one_output_does_not_change_another_of_the_same_rows(tmp_path):
+    checkpoint = tmp_path / "checkpoint.parquet"
+    people(1).write_parquet(checkpoint)
+    for name in ("a.parquet", "b.parquet"):
+        write(parquet(tmp_path, name), people(1), file=checkpoint)
+    (tmp_path / "a.parquet").write_bytes(b"edited")
+    assert ids(tmp_path, "b.parquet") == [1]
+
+
 def test_a_checkpoint_on_another_device_is_copied(tmp_path):
     with tempfile.TemporaryDirectory(dir="/dev/shm" if sys.platform == "linux" else None) as other:
         checkpoint = Path(other, "checkpoint.parquet")
@@ -274,7 +313,10 @@ def test_overwrite_follows_a_link_and_keeps_a_private_file_private(tmp_path):
     write(parquet(tmp_path, "real.parquet"), people(1))
     (tmp_path / "real.parquet").chmod(0o600)
     (tmp_path / "link.parquet").symlink_to("real.parquet")
-    write(parquet(tmp_path, "link.parquet", "overwrite"), people(2))
+    sink = bind_sink("out", parquet(tmp_path, "link.parquet", "overwrite"))
+    with sink.stage(Delivery(people(2).lazy(), None, "ab")) as staged:
+        assert [path.stat().st_mode & 0o077 for path in tmp_path.glob(".*-staging")] == [0]
+        staged.publish()
     assert ids(tmp_path, "real.parquet") == [2]
     assert (tmp_path / "real.parquet").stat().st_mode & 0o777 == 0o600
 

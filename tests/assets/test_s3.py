@@ -46,6 +46,7 @@ def stage(options, rows):
         ("people/", "overwrite", {}, [2, 3]),
         ("people/", "append", {}, [1, 2, 2, 3]),
         ("people/", "overwrite", {"partition_by": ["id"]}, [2, 3]),
+        ("people/", "overwrite_partitions", {"partition_by": ["id"]}, [1, 2, 3]),
         ("people/", "append", {"partition_by": ["id"]}, [1, 2, 2, 3]),
     ],
 )
@@ -123,6 +124,7 @@ def test_globs_folders_versions_and_the_origin_of_rejects(asset, client, s3_buck
     for number, key in enumerate(["in/a.csv", "in/deep/b.csv", "in/.hidden.csv", "inn/c.csv"]):
         put(key, f"{number},x")
     assert ids(asset("in/*.csv", plugin="csv")) == [0]
+    assert ids(asset("in/d*/", plugin="csv")) == [1]
     for key in ("in", "in/", "in/**/*.csv"):
         assert ids(asset(key, plugin="csv")) == [0, 1]
 

@@ -1,8 +1,9 @@
 """Time SQL and S3 assets beside their bare drivers.
 
-    PYTHONPATH=tests python tests/assets/benchmark.py [ROWS]
+    PYTHONPATH=tests python tests/benchmarks/databases.py [ROWS]
 
 Each write starts from a polars frame, and each read ends in one. The best of three is shown.
+CPU time is this process's alone, so only the wall time includes a server's work.
 """
 
 import io
@@ -24,6 +25,9 @@ from tailrace.assets import bind_source
 from tailrace_contracts import Data, contract_of
 
 COLUMNS = "(id bigint, name text, email text, balance double precision, joined date)"
+UPSERT = "ON CONFLICT (id) DO UPDATE SET " + ", ".join(
+    f"{column} = excluded.{column}" for column in ("name", "email", "balance", "joined")
+)
 
 
 class Customer(Data):
@@ -51,17 +55,22 @@ def read(options):
         return scan.frame.collect()
 
 
+def seconds(action):
+    cpu, wall = time.process_time(), time.perf_counter()
+    action()
+    return time.process_time() - cpu, time.perf_counter() - wall
+
+
 def compare(label, ours, bare):
-    def seconds(action):
-        start = time.perf_counter()
-        action()
-        return time.perf_counter() - start
+    rounds = [(*seconds(ours), *seconds(bare)) for _ in range(3)]
+    cpu, wall, bare_cpu, bare_wall = map(min, zip(*rounds, strict=True))
+    print(
+        f"{label:17} CPU {cpu:5.2f} s, bare {bare_cpu:5.2f} s, ratio {cpu / bare_cpu:.2f};"
+        f"  wall {wall:5.2f} s, bare {bare_wall:5.2f} s, ratio {wall / bare_wall:.2f}"
+    )
 
-    mine, theirs = map(min, zip(*((seconds(ours), seconds(bare)) for _ in range(3)), strict=True))
-    print(f"{label:18} {mine:6.2f} s, bare {theirs:6.2f} s, ratio {mine / theirs:.2f}")
 
-
-def compare_tables(name, url, rows, bare_write, bare_read):
+def compare_tables(name, url, rows, bare_write, bare_read, bare_merge):
     ours, theirs = count(), count()
     options = {"plugin": "sql", "url": url, "table": "ours_0"}
     compare(
@@ -71,6 +80,9 @@ def compare_tables(name, url, rows, bare_write, bare_read):
     )
     assert read(options).height == bare_read("ours_0").height == rows.height
     compare(f"{name} read", lambda: read(options), lambda: bare_read("ours_0"))
+    merging = {**options, "table": "keyed", "write_mode": "merge", "keys": ["id"]}
+    write(merging, rows)
+    compare(f"{name} merge", lambda: write(merging, rows), bare_merge)
 
 
 def sqlite(rows, file):
@@ -85,15 +97,29 @@ def sqlite(rows, file):
             found = connection.execute(f"SELECT * FROM {table}").fetchall()
             return pl.DataFrame(found, schema=rows.columns, orient="row")
 
-    compare_tables("SQLite", f"sqlite:///{file}", rows, bare_write, bare_read)
+    def bare_merge():
+        with closing(sqlite3.connect(file)) as connection, connection:
+            values = rows.cast({"joined": pl.String}).iter_rows()
+            connection.executemany(f"INSERT INTO keyed VALUES (?, ?, ?, ?, ?) {UPSERT}", values)
+
+    compare_tables("SQLite", f"sqlite:///{file}", rows, bare_write, bare_read, bare_merge)
 
 
 def postgresql(rows, url):
+    def copy_in(connection, table):
+        with connection.cursor().copy(f"COPY {table} FROM STDIN (FORMAT csv)") as copy:
+            copy.write(rows.write_csv(include_header=False))
+
     def bare_write(table):
         with psycopg.connect(url) as connection:
             connection.execute(f"CREATE TABLE {table} {COLUMNS}")
-            with connection.cursor().copy(f"COPY {table} FROM STDIN (FORMAT csv)") as copy:
-                copy.write(rows.write_csv(include_header=False))
+            copy_in(connection, table)
+
+    def bare_merge():
+        with psycopg.connect(url) as connection:
+            connection.execute(f"CREATE TEMPORARY TABLE fresh {COLUMNS}")
+            copy_in(connection, "fresh")
+            connection.execute(f"INSERT INTO keyed SELECT * FROM fresh {UPSERT}")
 
     def bare_read(table):
         statement = f"COPY {table} TO STDOUT (FORMAT csv, HEADER)"
@@ -101,7 +127,7 @@ def postgresql(rows, url):
             (content := io.BytesIO()).writelines(copy)
         return pl.read_csv(content.getvalue())
 
-    compare_tables("PostgreSQL", url, rows, bare_write, bare_read)
+    compare_tables("PostgreSQL", url, rows, bare_write, bare_read, bare_merge)
 
 
 def s3(rows, connection):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from tailrace_contracts import Contract
 
-WriteMode = Literal["error", "overwrite", "append", "merge"]
+WriteMode = Literal["error", "overwrite", "overwrite_partitions", "append", "merge"]
 
 
 class Notation(NamedTuple):

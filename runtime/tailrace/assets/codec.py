@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tailrace.assets.base import Delivery, Scan
 from tailrace.assets.formats import Format
 from tailrace.assets.layout import partition_path, partition_values
-from tailrace.assets.local.disk import link_or_copy
+from tailrace.assets.local.disk import adopt
 
 if TYPE_CHECKING:
     import polars as pl
@@ -48,7 +48,13 @@ class Codec(msgspec.Struct, frozen=True):
         }
         if not values:
             return self.format.read(file, contract, scratch)._replace(file=origin)
-        columns = [replace(c, required=False) if c.name in values else c for c in contract.columns]
+        # A format of records makes up every column of the contract, from its default if need be.
+        columns = [
+            replace(c, required=False, default=values[c.name], shape=replace(c.shape, strict=False))
+            if c.name in values
+            else c
+            for c in contract.columns
+        ]
         scan = self.format.read(file, replace(contract, columns=tuple(columns)), scratch)
         present = {fold(name) for name in scan.frame.collect_schema()}
         added = [
@@ -61,7 +67,7 @@ class Codec(msgspec.Struct, frozen=True):
 
     def write(self, delivery: Delivery, file: Path) -> None:
         if delivery.file and delivery.file.suffix == self.suffix and file.suffix != ".gz":
-            link_or_copy(delivery.file, file)
+            adopt(delivery.file, file)
         else:
             self.format.write(delivery.frame, file)
 
@@ -69,17 +75,15 @@ class Codec(msgspec.Struct, frozen=True):
         self, delivery: Delivery, columns: Sequence[str], scratch: Path
     ) -> dict[str, Path]:
         """Write a file for each partition, and return them by their `column=value/` folders."""
-        if not columns:
-            self.write(delivery, scratch / "rows")
-            return {"": scratch / "rows"}
-
         import polars as pl
 
         pieces: dict[str, list[Path]] = {}
         numbers = count()
 
         def place(piece: pl.io.partition.FileProviderArgs) -> Path:
-            folder = partition_path(piece.partition_keys.cast(pl.String).row(0, named=True))
+            # A cast would drop a time's fraction of a second.
+            keys = piece.partition_keys.with_columns(pl.col(pl.Time).dt.to_string("iso"))
+            folder = partition_path(keys.cast(pl.String).row(0, named=True))
             path = scratch / f"piece-{next(numbers)}"
             pieces.setdefault(folder, []).append(path)
             return path
@@ -88,8 +92,6 @@ class Codec(msgspec.Struct, frozen=True):
             pl.PartitionBy(scratch, key=columns, include_key=False, file_path_provider=place)
         )
         rows = {folder: pl.scan_ipc(paths, glob=False) for folder, paths in sorted(pieces.items())}
-        # With no rows at all, an empty part still tells readers what the columns are.
-        rows = rows or {partition_path(dict.fromkeys(columns)): delivery.frame.drop(columns)}
         files = {folder: scratch / f"rows-{number}" for number, folder in enumerate(rows)}
         for folder, file in files.items():
             self.format.write(rows[folder], file)

@@ -73,7 +73,7 @@ def _parse(kind: type[Options], given: Mapping[str, object], where: str) -> tupl
 
 
 def _check_writable(options: FileOptions, codec: Codec, where: str) -> None:
-    options.check_mode(where)
+    options.check_mode(where, partitioned=bool(options.partition_by))
     if not codec.format.writable:
         writable = ", ".join(name for name, kind in FORMATS.items() if kind.writable)
         raise ConfigurationError(
@@ -87,8 +87,8 @@ def _check_writable(options: FileOptions, codec: Codec, where: str) -> None:
         raise ConfigurationError(f"{where}: 'partition_by' needs a folder. End 'path' with '/'.")
     if options.partition_by and options.write_mode == "merge":
         raise ConfigurationError(
-            f"{where}: write_mode 'merge' cannot be used with 'partition_by'. To replace one "
-            "partition, overwrite its own folder, such as 'orders/day={day}/'."
+            f"{where}: write_mode 'merge' cannot be used with 'partition_by'. To replace "
+            "only the partitions that have new rows, use 'overwrite_partitions'."
         )
 
 

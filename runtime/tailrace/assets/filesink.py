@@ -1,13 +1,16 @@
 """What every sink of files does, wherever they are stored: decide what to write, and encode it."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from tailrace.assets.base import Delivery, Sink
 from tailrace.assets.codec import Codec
-from tailrace.assets.layout import Folder, partition_values
+from tailrace.assets.layout import Folder, partition_path, partition_values
 from tailrace.assets.writing import AssetOptions, check_keys, misfit, occupied, require_columns
+from tailrace.errors import PermanentError
+
+_LONGEST_NAME = 255  # In bytes, on every common file system.
 
 
 class FileOptions(AssetOptions, frozen=True, kw_only=True):
@@ -48,22 +51,58 @@ class FileSink(Sink):
     ) -> dict[str, Path]:
         """The parts to put in the folder, by their names there. `fetch` gets one that it holds."""
         self._admit(folder)
-        name = folder.next_part(delivery.key, self.codec.suffix)
+        name = self.part_name(folder, delivery.key)
         if self.write_mode == "merge":
             return {name: self.encode_file(delivery, list(map(fetch, folder.parts)), scratch)}
         columns = self.options.partition_by
         require_columns(delivery.frame, columns, "partition_by", self.location)
-        if self.write_mode == "append" and folder.parts:
+        if self.write_mode != "overwrite" and folder.parts:
             last = fetch(folder.parts[-1])
             delivery = self.codec.align(delivery, last, columns, scratch, self.location)
-        files = self.codec.write_partitions(delivery, columns, scratch)
+        if not columns:
+            return {name: self.encode_file(delivery, (), scratch)}
+        files = self._encode_partitions(delivery, scratch)
+        if not files and (self.write_mode == "overwrite" or not folder.parts):
+            # With no rows at all, an empty part still tells readers what the columns are.
+            empty = delivery._replace(frame=delivery.frame.drop(columns), file=None)
+            files = {partition_path(dict.fromkeys(columns)): self.encode_file(empty, (), scratch)}
         return {partition + name: file for partition, file in files.items()}
+
+    def part_name(self, folder: Folder, key: str) -> str:
+        return folder.next_part(key, self.codec.suffix)
+
+    def displaced(self, folder: Folder, parts: Iterable[str]) -> list[str]:
+        """The folder's parts that these new ones take the place of."""
+        if self.write_mode == "overwrite_partitions":
+            partitions = {PurePosixPath(name).parent for name in parts}
+            return [name for name in folder.parts if PurePosixPath(name).parent in partitions]
+        return [] if self.options.needs_marker else folder.parts
+
+    def _encode_partitions(self, delivery: Delivery, scratch: Path) -> dict[str, Path]:
+        columns, schema = self.options.partition_by, delivery.frame.collect_schema()
+        if nested := [name for name in columns if schema[name].is_nested()]:
+            raise self._unpartitionable(f"{nested[0]!r} holds lists or records")
+        if hidden := [name for name in columns if name.startswith(".")]:
+            raise self._unpartitionable(f"readers would skip folders named for {hidden[0]!r}")
+        if len(columns) == len(schema):
+            raise self._unpartitionable("it leaves no column to store in the files")
+        files = self.codec.write_partitions(delivery, columns, scratch)
+        for partition in files:
+            for column, step in zip(columns, partition.split("/"), strict=False):
+                if len(step) > _LONGEST_NAME:
+                    raise self._unpartitionable(f"a value of {column!r} is too long for a folder")
+        return files
+
+    def _unpartitionable(self, fault: str) -> PermanentError:
+        return PermanentError(
+            f"Cannot write {self.location} with this 'partition_by': {fault}. Choose other columns."
+        )
 
     def _admit(self, folder: Folder) -> None:
         if self.write_mode == "error" and (folder.parts or folder.foreign):
             raise occupied(self.location)
         if not self.options.needs_marker:
-            folder.refuse_foreign(self.write_mode)
+            folder.refuse_foreign()
         if self.write_mode != "overwrite":
             for part in folder.parts:
                 if not part.endswith(self.codec.suffix):

@@ -46,11 +46,11 @@ class Folder(NamedTuple):
         numbers = [int(found["number"]) for found in map(_PART.fullmatch, self.parts) if found]
         return f"tailrace-{max(numbers, default=0) + 1:08}-{key}{suffix}"
 
-    def refuse_foreign(self, write_mode: str) -> None:
+    def refuse_foreign(self) -> None:
         if self.foreign:
             raise PermanentError(
-                f"Cannot {write_mode} {self.location}: it holds data files that Tailrace did not "
-                f"write there, such as {self.foreign[0]!r}. Move them, or use another folder."
+                f"Cannot replace rows in {self.location}: it holds data files that Tailrace did "
+                f"not write there, such as {self.foreign[0]!r}. Move them, or use another folder."
             )
 
 
@@ -75,10 +75,13 @@ def _is_data(name: str) -> bool:
 
 
 def partition_path(values: Mapping[str, str | None]) -> str:
-    return "".join(
-        f"{quote(column, safe='')}={NULL_PARTITION if value is None else quote(value, safe='')}/"
-        for column, value in values.items()
-    )
+    return "".join(f"{quote(name, safe='')}={_escape(value)}/" for name, value in values.items())
+
+
+def _escape(value: str | None) -> str:
+    if value == NULL_PARTITION:
+        return value.replace("_", "%5F", 1)
+    return NULL_PARTITION if value is None else quote(value, safe="")
 
 
 def partition_values(path: str) -> dict[str, str | None]:

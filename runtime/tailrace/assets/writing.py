@@ -26,7 +26,12 @@ class AssetOptions(msgspec.Struct, frozen=True, kw_only=True):
         """Whether a repeated write must be recognised. Overwriting or merging twice is harmless."""
         return self.write_mode in ("error", "append")
 
-    def check_mode(self, where: str) -> None:
+    def check_mode(self, where: str, *, partitioned: bool = False) -> None:
+        if self.write_mode == "overwrite_partitions" and not partitioned:
+            raise ConfigurationError(
+                f"{where}: write_mode 'overwrite_partitions' needs a folder of files with "
+                "'partition_by'. To replace everything, use 'overwrite'."
+            )
         if self.write_mode == "merge" and not self.keys:
             raise ConfigurationError(
                 f"{where}: write_mode 'merge' needs 'keys', the columns that identify a row."

@@ -27,6 +27,14 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         shutil.copy2(source, target)
 
 
+def adopt(checkpoint: Path, staged: Path) -> None:
+    """Take a checkpoint's bytes, by a link unless another output already has one."""
+    link_or_copy(checkpoint, staged)
+    if staged.stat().st_nlink > 2:  # Saving over either output would change the other.
+        staged.unlink()
+        shutil.copyfile(checkpoint, staged)
+
+
 def exchange(one: Path, other: Path) -> bool:
     """Swap two folders in one step. False if the system or the file system cannot."""
     if not CAN_EXCHANGE:

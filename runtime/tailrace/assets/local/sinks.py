@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tailrace.assets.base import Delivery, Staged
 from tailrace.assets.filesink import FileSink
-from tailrace.assets.layout import Folder, is_part
+from tailrace.assets.layout import Folder
 from tailrace.assets.local import disk
 from tailrace.assets.local.source import list_files
 from tailrace.assets.local.workspace import Workspace, open_workspace
@@ -78,8 +78,10 @@ class LocalFolderSink(FileSink):
             yield Ready(partial(self._publish, workspace, folder, parts))
 
     def _publish(self, workspace: Workspace, folder: Folder, parts: dict[str, Path]) -> None:
+        if not parts:
+            return
         target = workspace.target
-        replaced = [] if self.options.needs_marker else folder.parts
+        replaced = self.displaced(folder, parts)
         if self.write_mode == "merge" and len(replaced) > 1:
             workspace.write_receipts(folder.delivered)  # The names that prove these are going.
         names = [*replaced, *parts]
@@ -119,6 +121,11 @@ def _replace_folder(workspace: Workspace, parts: dict[str, Path], replaced: list
     for name, staged in parts.items():
         (successor / name).parent.mkdir(parents=True, exist_ok=True)
         staged.rename(successor / name)
+    if not parts.keys() <= {*list_files(successor)}:
+        raise PermanentError(
+            f"Cannot write {target}: this file system takes two of the partitions for one, as "
+            "happens when values differ only in case. Give the values one spelling."
+        )
     for folder in successor.glob("**/"):
         flush(folder)
 
@@ -132,7 +139,7 @@ def _replace_folder(workspace: Workspace, parts: dict[str, Path], replaced: list
         successor.rename(target)
     flush(target.parent)
     # Someone else may have added a file since the links were made.
-    for name in list_files(former):
-        if not is_part(name) and not (target / name).exists():
+    for name in {*list_files(former)} - {*replaced}:
+        if not (target / name).exists():
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             (former / name).replace(target / name)

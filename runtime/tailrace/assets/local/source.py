@@ -48,7 +48,8 @@ class LocalSource(Source):
             matches = [self._path]
         else:
             names = glob.glob(self._given, root_dir=self._start, recursive=True)  # noqa: PTH207
-            matches = [self._start / name for name in names]
+            # An open spreadsheet has a lock file beside it, with the same suffix.
+            matches = [self._start / n for n in names if not Path(n).name.startswith("~$")]
         suffixes = self._codec.format.suffixes
         files = {match for match in matches if not match.is_dir()}
         for folder in set(matches) - files:

@@ -14,6 +14,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from stat import S_IRWXG, S_IRWXO
 
 from tailrace.assets.local import disk
 from tailrace.durability import flush, make_folders
@@ -28,6 +29,13 @@ class Workspace:
         self.staging = target.with_name(f".{target.name}.tailrace-staging")
         self.receipts = target.with_name(f".{target.name}.tailrace-receipts")
         self.set_aside = self.staging / "set-aside"
+
+    def make_staging(self) -> None:
+        """Whoever may not read the output may not read its next rows while they are staged."""
+        self.staging.mkdir()
+        allowed = self.target.stat().st_mode if self.target.exists() else 0o777
+        if barred := sum(who for who in (S_IRWXG, S_IRWXO) if not allowed & who):
+            self.staging.chmod(self.staging.stat().st_mode & ~barred)
 
     def has_receipt(self, key: str) -> bool:
         return (self.receipts / key).exists()
@@ -80,7 +88,7 @@ def open_workspace(path: Path) -> Iterator[Workspace]:
         with FileLock(lock, thread_local=False, poll_interval=0.01):
             try:
                 workspace.roll_back()
-                workspace.staging.mkdir()
+                workspace.make_staging()
                 yield workspace
             finally:
                 workspace.roll_back()

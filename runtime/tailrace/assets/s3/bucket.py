@@ -6,6 +6,7 @@ is completed, which is exactly staging and publishing.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -18,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tailrace.assets.filesink import FileOptions
 from tailrace.errors import PermanentError, TransientError
 from tailrace.extras import require
+from tailrace.secrets import MASK
 
 if TYPE_CHECKING:
     from boto3 import Session
@@ -30,6 +32,7 @@ _PART_BYTES = 8 * 2**20
 _MOST_PARTS = 10_000
 _ABANDONED_AFTER = timedelta(days=1)
 _PASSING_STATUSES = (408, 429)
+_ENDPOINT = re.compile(r"https?://[^/\s]")
 _SESSION_LOCK = Lock()
 
 
@@ -41,6 +44,12 @@ class S3Options(FileOptions, frozen=True, kw_only=True):
     access_key_id: str | None = None
     secret_access_key: str | None = None
     session_token: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.bucket:
+            raise ValueError("'path' names no bucket. Write it as s3://BUCKET/KEY.")
+        if self.endpoint_url not in (None, MASK) and not _ENDPOINT.match(self.endpoint_url or ""):
+            raise ValueError("'endpoint_url' must be a URL, such as https://HOST:9000.")
 
     @property
     def bucket(self) -> str:
@@ -136,6 +145,7 @@ class Bucket:
 def open_bucket(options: S3Options, action: str) -> Iterator[Bucket]:
     """Connect. boto3's errors leave the block as ours, and begin with `action`."""
     require("boto3", "s3")
+    from boto3.exceptions import RetriesExceededError
     from botocore import exceptions
     from botocore.config import Config
 
@@ -158,7 +168,7 @@ def open_bucket(options: S3Options, action: str) -> Iterator[Bucket]:
             )
         with closing(client):
             yield Bucket(client, options.bucket)
-    except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+    except (exceptions.ConnectionError, exceptions.HTTPClientError, RetriesExceededError) as error:
         raise ConnectionError(f"{action}: {error}") from None
     except exceptions.ClientError as error:
         raise _translate(error, action) from None

@@ -91,6 +91,12 @@ class S3FolderSink(S3Sink):
             return "S3 cannot lock a folder. Two loads that both find it empty will both publish."
         return None
 
+    def part_name(self, folder: Folder, key: str) -> str:
+        if self.options.needs_marker:
+            return super().part_name(folder, key)
+        # With one name for every overwrite, each replaces the last in a single step.
+        return super().part_name(folder._replace(parts=[]), "0")
+
     @contextmanager
     def stage(self, delivery: Delivery) -> Iterator[Staged]:
         prefix = self.options.key
@@ -98,19 +104,17 @@ class S3FolderSink(S3Sink):
             bucket.sweep(prefix, lambda key: is_part(key.removeprefix(prefix)))
             folder = Folder.of(self.location, (k.removeprefix(prefix) for k in bucket.list(prefix)))
             # An earlier try may have published only some of its parts, so they are all replaced.
-            stale = folder.parts_of(delivery.key) if self.options.needs_marker else folder.parts
-            if stale and self.options.needs_marker and not self.options.partition_by:
+            earlier = folder.parts_of(delivery.key) if self.options.needs_marker else []
+            if earlier and not self.options.partition_by:
                 yield ALREADY_PUBLISHED
                 return
-            folder = folder._replace(parts=sorted({*folder.parts} - {*stale}))
-            if self.write_mode == "overwrite":
-                # With one name for every overwrite, each replaces the last in a single step.
-                delivery = delivery._replace(key="0")
+            folder = folder._replace(parts=sorted({*folder.parts} - {*earlier}))
 
             def fetch(part: str) -> Path:
                 return bucket.download(prefix + part, scratch / "held")
 
             parts = self.encode_parts(delivery, folder, fetch, scratch)
+            stale = [*earlier, *self.displaced(folder, parts)]
             completions = [
                 uploads.enter_context(bucket.stage(file, prefix + name, {}, {}))
                 for name, file in parts.items()

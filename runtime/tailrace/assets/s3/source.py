@@ -57,14 +57,22 @@ class S3Source(Source):
         if path and not path.endswith("/") and (stored := bucket.describe(path)):
             return {path: stored.etag}
         if magic := re.search(r"[*?[]", path):
-            found, pattern = bucket.list(path[: magic.start()]), path.split("/")
-            return {key: etag for key, etag in found.items() if _matches(key.split("/"), pattern)}
+            prefix, pattern = path[: magic.start()], path.rstrip("/").split("/")
+            return {k: tag for k, tag in bucket.list(prefix).items() if self._takes(k, pattern)}
         folder = f"{path.rstrip('/')}/" if path else ""
-        return {
-            key: etag
-            for key, etag in bucket.list(folder).items()
-            if is_visible(key.removeprefix(folder)) and has_suffix(key, self._codec.format.suffixes)
-        }
+        found = bucket.list(folder)
+        return {key: etag for key, etag in found.items() if self._is_data(key.removeprefix(folder))}
+
+    def _takes(self, key: str, pattern: Sequence[str]) -> bool:
+        """Whether the pattern matches the object, or a folder in which the object is data."""
+        steps = key.split("/")
+        return _matches(steps, pattern) or any(
+            _matches(steps[:depth], pattern) and self._is_data("/".join(steps[depth:]))
+            for depth in range(1, len(steps))
+        )
+
+    def _is_data(self, name: str) -> bool:
+        return is_visible(name) and has_suffix(name, self._codec.format.suffixes)
 
 
 def _matches(steps: Sequence[str], pattern: Sequence[str]) -> bool:
