@@ -22,6 +22,8 @@ SQL = {"plugin": "sql", "url": "***"}
         ({**FILE, "path": "s3:///a"}, "names no bucket"),
         ({**FILE, "path": "s3://b/a", "endpoint_url": "127.0.0.1:9"}, "must be a URL"),
         ({"plugin": "memory", "frame": "rows"}, "This str is none of those"),
+        ({**SQL, "table": "t", "url": "sqlite:///:memory:"}, "must name a SQLite file"),
+        ({**SQL, "table": "t", "url": "sqlite:///a.db?timeout=5"}, "must name a SQLite file"),
         (SQL, "either 'table' or 'query'"),
         ({**SQL, "table": "t", "parameters": {"a": 1}}, "are for a 'query'"),
     ],

@@ -4,9 +4,10 @@ import sqlite3
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import polars as pl
 import psycopg
@@ -52,6 +53,52 @@ def test_a_load_is_invisible_until_published_and_lands_once(database_url, mode, 
     for _ in range(2):
         write(options, new, key="abc")
         assert rows(database_url) == expected
+
+
+@pytest.mark.parametrize("mode", ["overwrite", "append", "merge"])
+def test_a_late_retry_does_not_undo_the_loads_since(database_url, mode):
+    write(table(database_url, mode), people(1, name="old"), key="abc")
+    write(table(database_url, "overwrite"), people(1, 2, name="new"))
+    write(table(database_url, mode), people(1, name="old"), key="abc")
+    assert rows(database_url) == [(1, "new"), (2, "new")]
+
+
+def test_rows_that_fail_after_some_batches_leave_the_table_as_it_was(database_url, monkeypatch):
+    monkeypatch.setattr(database, "BATCH_CELLS", 20)
+    options, good = table(database_url, "overwrite"), people(*range(100))
+    write(options, people(-1))
+    bad = pl.LazyFrame({"id": ["bad"], "name": ["x"]}).cast({"id": pl.Int64})
+    with pytest.raises(pl.exceptions.InvalidOperationError):
+        write(options, pl.concat([good.lazy(), bad]), key="abc")
+    assert rows(database_url) == [(-1, "x")]
+    write(options, good, key="abc")
+    assert read(options, Person)[0].equals(good)
+
+
+def test_a_column_that_would_round_a_decimal_is_refused(database_url):
+    def prices(*texts):
+        return pl.DataFrame({"price": [*map(Decimal, texts), None]})
+
+    run(database_url, "CREATE TABLE people (price numeric(30, 2))")
+    with pytest.raises(PermanentError, match="column 'price' would round"):
+        write(table(database_url), prices("1.500", "12345678901234567.125"))
+    write(table(database_url), prices("-1.500000000000000000"))
+    assert run(database_url, "SELECT price FROM people") == [(-1.5,), (None,)]
+
+
+@pytest.mark.parametrize("microsecond", [0, 500_000])
+def test_a_moment_equals_the_parameter_that_names_it(database_url, microsecond):
+    moment = datetime(2026, 2, 1, 3, 4, 5, microsecond, ZoneInfo("Europe/Paris"))
+    moments = pl.Series([moment - timedelta(microseconds=1), moment, moment + timedelta(hours=1)])
+    frame = people(1, 2, 3).with_columns(at=moments, clock=moments.dt.time())
+    write(table(database_url), frame)
+    query = {
+        "plugin": "sql",
+        "url": database_url,
+        "query": "SELECT * FROM people WHERE at >= :at AND at <= :at AND clock = :clock",
+        "parameters": {"at": moment.astimezone(ZoneInfo("Asia/Tokyo")), "clock": moment.time()},
+    }
+    assert read(query, Person)[0].equals(people(2))
 
 
 def test_the_default_mode_refuses_rows_of_any_load_but_its_own(database_url):
@@ -156,7 +203,7 @@ def test_names_and_values_stay_text(database_url):
         "plugin": "sql",
         "url": database_url,
         "query": f"SELECT * FROM {database.quote(name)} WHERE name = :name AND id > 0-:low"
-        " /* :no */ AND name NOT LIKE '%:no';",
+        " /* :no */ AND name NOT LIKE '%:no'; -- :no",
         "parameters": {"name": "'; --", "low": -1},
     }
     assert read(query, Person)[0].rows() == [(2, "'; --")]
@@ -218,6 +265,8 @@ def test_a_location_holds_no_credential(url):
     [
         (f"postgresql://me:marker@127.0.0.1:{free_port()}/db", ConnectionError),
         ("postgresql://me:%marker@127.0.0.1:5/db", ConfigurationError),
+        ("postgresql://me:a@marker@127.0.0.1:5/db", ConfigurationError),
+        ("postgresql://me:marker/a@127.0.0.1:5/db", ConfigurationError),
         ("mysql://me:marker@127.0.0.1:5/db", ConfigurationError),
     ],
 )
@@ -272,3 +321,46 @@ def test_the_types_of_an_existing_postgresql_table_are_honoured(postgresql_url):
     with pytest.raises(PermanentError, match="line 1, column id") as raised:
         write(options, order.with_columns(id=987_654))
     assert "987654" not in str(raised.value)
+
+
+@pytest.mark.servers
+def test_overwrite_refuses_to_empty_another_table_by_a_cascade(postgresql_url):
+    write(table(postgresql_url, "merge"), people(1))
+    run(postgresql_url, "CREATE TABLE orders (buyer bigint REFERENCES people ON DELETE CASCADE)")
+    run(postgresql_url, "INSERT INTO orders VALUES (1)")
+    with pytest.raises(PermanentError, match=r"rows of orders\. Use write_mode 'merge'"):
+        write(table(postgresql_url, "overwrite"), people(1))
+    assert run(postgresql_url, "SELECT * FROM orders") == [(1,)]
+
+
+@pytest.mark.servers
+def test_a_date_column_does_not_swallow_a_time_of_day(postgresql_url):
+    run(postgresql_url, "CREATE TABLE people (born date)")
+    with pytest.raises(PermanentError, match="column 'born' would round"):
+        write(table(postgresql_url), pl.DataFrame({"born": [datetime(2026, 1, 2, 3)]}))
+
+
+@pytest.mark.servers
+def test_the_time_zone_of_a_server_moves_no_moment(postgresql_url):
+    class Visit(Data):
+        at: datetime
+
+    name = postgresql_url.rpartition("/")[2]
+    run(postgresql_url, f"ALTER DATABASE {name} SET TimeZone = 'Asia/Kolkata'")
+    visits = pl.DataFrame({"at": [datetime(year, 1, 2, tzinfo=UTC) for year in (1900, 2026)]})
+    write(table(postgresql_url), visits)
+    assert read(table(postgresql_url), Visit)[0].rows() == visits.rows()
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize(
+    ("last", "error"),
+    [("1 / (id - id)", PermanentError), ("pg_terminate_backend(pg_backend_pid())::int", OSError)],
+)
+def test_a_query_that_fails_after_sending_rows_yields_none(postgresql_url, last, error):
+    query = (
+        f"SELECT CASE WHEN id <> 50000 THEN id ELSE {last} END AS id, 'x' AS name "
+        "FROM generate_series(1, 60000) AS id"
+    )
+    with pytest.raises(error, match="Cannot read"):
+        read({"plugin": "sql", "url": postgresql_url, "query": query}, Person)

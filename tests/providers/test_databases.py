@@ -1,15 +1,19 @@
 """The SQL and Redis providers, and the inbox."""
 
 import sqlite3
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from contextvars import Context
 
 import psycopg
 import pytest
 import sqlalchemy
 from sqlalchemy.orm import Session
 
+from servers import PASSWORD
 from tailrace import inbox
+from tailrace.current import CURRENT, Current
 from tailrace.errors import ConfigurationError
 from tailrace.providers import redis, sql
 
@@ -42,6 +46,13 @@ def test_an_error_quotes_no_bound_value(database):
     assert "marker-cell" not in str(raised.value)
 
 
+def test_a_transaction_that_raises_undoes_its_ddl_too(database):
+    with suppress(ZeroDivisionError), database.transaction() as connection:
+        connection.exec_driver_sql("DROP TABLE effects")
+        raise ZeroDivisionError
+    assert notes(database) == []
+
+
 def test_sqlite_in_memory_is_one_database_for_all_threads():
     with open_sql(url="sqlite://") as database, ThreadPoolExecutor(4) as pool:
         database.execute("CREATE TABLE effects (note TEXT)")
@@ -54,6 +65,34 @@ def test_a_malformed_url_is_not_quoted(provider):
     with pytest.raises(ConfigurationError, match="Write it as") as raised:
         next(provider(url="marker-secret"))
     assert "marker" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("provider", "url"),
+    [
+        (sql.sql, "postgresql://me:a@marker@127.0.0.1:5/db"),
+        (redis.redis, "redis://:#marker@127.0.0.1:5"),
+        (redis.redis, "redis://:5/marker@127.0.0.1:5"),
+    ],
+)
+def test_a_password_that_splits_its_url_is_not_taken_for_a_host(provider, url):
+    with pytest.raises(ConfigurationError, match="Percent-encode") as raised:
+        next(provider(url=url))
+    assert "marker" not in str(raised.value)
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize(
+    ("provider", "fixture"), [(sql.sql, "postgresql_url"), (redis.redis, "redis_url")]
+)
+def test_a_refused_password_is_not_quoted(request, provider, fixture):
+    url = request.getfixturevalue(fixture).replace(PASSWORD, f"{PASSWORD}-wrong")
+    with (
+        contextmanager(provider)(url=url) as resource,
+        pytest.raises(Exception, match="password") as raised,
+    ):
+        resource.check_health()
+    assert PASSWORD not in "".join(traceback.format_exception(raised.value))
 
 
 @pytest.mark.servers
@@ -111,6 +150,16 @@ def test_deliveries_that_race_have_each_effect_once(database, deliver):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(deliver, "aaabbb"))
     assert notes(database) == ["sent", "sent"]
+
+
+def test_a_step_claims_its_own_idempotency_key(database):
+    def attempt(number):
+        CURRENT.set(Current("pipeline", "run", "step", (), number, "key"))
+        with database.transaction() as connection:
+            return inbox.claim(connection)
+
+    assert [Context().run(attempt, number) for number in (1, 2)] == [True, False]
+    assert database.query("SELECT event_id FROM tailrace_inbox") == [{"event_id": "key"}]
 
 
 def test_a_connection_with_no_transaction_is_refused(database_url):

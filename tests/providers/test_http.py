@@ -58,9 +58,25 @@ def test_an_allowed_host_is_matched_whole(serve, entry, admitted):
     assert len(server.requests) == admitted
 
 
-def test_a_url_is_not_a_host():
-    with pytest.raises(ConfigurationError, match="no scheme and no path"):
-        next(http.http(allowed_hosts=["http://127.0.0.1/"]))
+def test_a_redirect_to_another_host_leaves_the_headers_behind(serve):
+    other = serve()
+    first = serve((302, {"Location": "/next"}), (302, {"Location": other.url}))
+    with open_http(headers={"X-Api-Key": "key"}) as client:
+        assert client.get(first.url).is_success
+    assert [r.headers["X-Api-Key"] for r in first.requests + other.requests] == ["key", "key", None]
+
+
+@pytest.mark.parametrize(
+    ("hosts", "message"),
+    [
+        (["http://127.0.0.1/"], "no scheme and no path"),
+        ("127.0.0.1", "must be a list"),
+        (["localhost"], "own host, 127.0.0.1:.*is not in"),
+    ],
+)
+def test_hosts_that_cannot_be_meant_are_refused_on_opening(serve, hosts, message):
+    with pytest.raises(ConfigurationError, match=message):
+        next(webhook.webhook_notifications(url=serve().url, allowed_hosts=hosts))
 
 
 def test_each_send_of_a_callback_has_its_own_key_and_the_same_one_when_repeated(serve, run):
@@ -106,7 +122,9 @@ def test_a_webhook_follows_a_redirect_only_to_an_allowed_host(serve):
 def test_a_secret_url_reaches_neither_an_error_nor_the_logging_module(serve, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "httpx")
     monkeypatch.setenv("HOOK", f"{serve().url}/marker-hook")
-    with open_webhook(url=Secret.env("HOOK").reveal()) as client:
+    with open_http() as client:
+        client.post(Secret.env("HOOK").reveal())
+    with open_webhook(url=f"{serve().url}/marker-hook") as client:
         client.send("ops", "hello")
     dead = f"http://127.0.0.1:{free_port()}/marker-hook"
     with open_webhook(url=dead) as client, pytest.raises(ConnectionError) as raised:

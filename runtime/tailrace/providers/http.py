@@ -18,17 +18,28 @@ class HttpClient(httpx.Client):
     """An `httpx.Client`, with twins such as `aget` for coroutines on asyncio or trio."""
 
     def __init__(self, *, allowed_hosts: Sequence[str] | None, **options: Any) -> None:
+        if isinstance(allowed_hosts, str):
+            raise ConfigurationError("'allowed_hosts' must be a list, such as ['api.example.com'].")
+        self._private = [*(options.get("headers") or ())]
         self._allowed = None if allowed_hosts is None else [_Host(h) for h in allowed_hosts]
         # httpx calls this hook before every request, those that follow a redirect too.
-        super().__init__(event_hooks={"request": [self._check_host]}, **options)
+        super().__init__(event_hooks={"request": [self._guard]}, **options)
         logging.getLogger("httpx").addFilter(_mask_record)
 
-    def _check_host(self, request: httpx.Request) -> None:
-        if self._allowed is not None and not any(h.admits(request.url) for h in self._allowed):
+    def allows(self, url: httpx.URL) -> bool:
+        return self._allowed is None or any(host.admits(url) for host in self._allowed)
+
+    def _guard(self, request: httpx.Request) -> None:
+        if not self.allows(request.url):
             raise PermanentError(
                 f"A request to {host_of(request.url)} was not sent, because that host is not "
                 "allowed. If it should be, add it to the resource's 'allowed_hosts'."
             )
+        # A redirect inherits extensions. httpx drops Authorization, but any header may be a key.
+        first = request.extensions.setdefault("tailrace.first_url", request.url)
+        if not _is_same_receiver(first, request.url):
+            for name in self._private:
+                request.headers.pop(name, None)
 
     arequest = awaitable(httpx.Client.request)
     aget = awaitable(httpx.Client.get)
@@ -67,6 +78,10 @@ def _port_of(url: httpx.URL) -> int:
     return url.port or (443 if url.scheme == "https" else 80)
 
 
+def _is_same_receiver(first: httpx.URL, then: httpx.URL) -> bool:
+    return first.netloc == then.netloc and then.scheme in (first.scheme, "https")
+
+
 def host_of(url: httpx.URL) -> str:
     """All of a URL that is safe to show: its path and query often hold a token."""
     return url.netloc.decode()
@@ -99,7 +114,7 @@ def http(
 ) -> Iterator[HttpClient]:
     if base_url is not None:
         home = host_of(parse_url(base_url, "base_url"))
-        # The headers are meant for this host, and a redirect would carry them to any other.
+        # The headers are meant for this host, and an absolute URL would carry them to any other.
         allowed_hosts = [home] if allowed_hosts is None else allowed_hosts
     with HttpClient(
         base_url=base_url or "",

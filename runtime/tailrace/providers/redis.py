@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 from tailrace.errors import ConfigurationError
 from tailrace.extras import require
-from tailrace.providers.support import capable_of, in_thread
+from tailrace.providers.support import capable_of, in_thread, refuse_split_password
 
 require("redis", "redis")
 
@@ -39,6 +40,9 @@ def redis(
         raise ConfigurationError(
             "The option 'url' is not a Redis URL. Write it as redis://HOST:6379/0."
         ) from None
+    address = urlsplit(url)
+    if address.scheme != "unix":
+        refuse_split_password(address.path, address.fragment, address.query.partition("=")[0])
     try:
         yield Redis(connection_pool=pool)
     finally:

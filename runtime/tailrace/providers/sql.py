@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tailrace.errors import ConfigurationError
 from tailrace.extras import require
-from tailrace.providers.support import awaitable, capable_of
+from tailrace.providers.support import awaitable, capable_of, refuse_split_password
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection, Engine
@@ -30,21 +30,26 @@ class SqlDatabase:
 
         if isinstance(parameters, Sequence) and not parameters:
             return 0
-        with self.transaction() as connection:
+        with self.engine.begin() as connection:
             return max(connection.execute(text(statement), parameters).rowcount, 0)
 
     def query(self, statement: str, parameters: Parameters | None = None) -> list[dict[str, Any]]:
         from sqlalchemy import text
 
-        with self.transaction() as connection:
+        with self.engine.begin() as connection:
             return [dict(row) for row in connection.execute(text(statement), parameters).mappings()]
 
     aexecute = awaitable(execute)
     aquery = awaitable(query)
 
-    def transaction(self) -> AbstractContextManager[Connection]:
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
         """A connection that commits when the block ends, or rolls back if it raises."""
-        return self.engine.begin()
+        with self.engine.begin() as connection:
+            if self.engine.name == "sqlite":
+                # Its driver would begin only at the first change of rows, after any read or DDL.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
 
     def check_health(self) -> None:
         self.query("SELECT 1")
@@ -52,6 +57,8 @@ class SqlDatabase:
 
 @capable_of("async", "health", "pooling", "transactions")
 def sql(*, url: str, pool_size: int = 10) -> Iterator[SqlDatabase]:
+    if pool_size < 1:
+        raise ConfigurationError("The option 'pool_size' must be at least 1.")
     require("sqlalchemy", "sql")
     import sqlalchemy
 
@@ -62,6 +69,7 @@ def sql(*, url: str, pool_size: int = 10) -> Iterator[SqlDatabase]:
             "The option 'url' is not a database URL. Write it as sqlite:///warehouse.db or "
             "postgresql://USER@HOST/DATABASE."
         ) from None
+    refuse_split_password(address.host, address.database if address.host else None)
     if address.drivername in ("postgres", "postgresql"):
         require("psycopg", "postgresql")
         address = address.set(drivername="postgresql+psycopg")

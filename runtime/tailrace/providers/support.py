@@ -1,10 +1,12 @@
-"""What lets one resource serve plain functions, asyncio and trio alike."""
+"""What providers share, above all serving plain functions, asyncio and trio alike."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from functools import partial
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar, cast
 
 import sniffio
+
+from tailrace.errors import ConfigurationError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,6 +19,14 @@ def capable_of(*capabilities: str) -> Callable[[T], T]:
         return provider
 
     return declare
+
+
+def refuse_split_password(*parts: str | None) -> None:
+    """An `@` in these parts of a URL means that they, and so errors, hold part of a password."""
+    if any("@" in part for part in parts if part):
+        raise ConfigurationError(
+            "The option 'url' is malformed. Percent-encode any special character in its password."
+        )
 
 
 def in_coroutine() -> bool:

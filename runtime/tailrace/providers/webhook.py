@@ -1,11 +1,13 @@
 """Notifications as JSON posted to a URL, with keys by which the receiver can drop repeats."""
 
+import logging
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from functools import partial
 from threading import Lock
 
 from tailrace.current import CURRENT, Current
-from tailrace.errors import PermanentError, TransientError
+from tailrace.errors import ConfigurationError, PermanentError, TransientError
 from tailrace.extras import require
 from tailrace.providers.http import HttpClient, host_of, parse_url
 from tailrace.providers.notifications import NotificationClient
@@ -18,6 +20,10 @@ import httpx  # noqa: E402
 
 _KEEPS_BODY = (307, 308)  # Other redirects turn a POST into a GET, which would drop the message.
 _WORTH_RETRYING = (408, 409, 425, 429)
+
+# httpx logs each URL whole, and a webhook's is a credential even if it was not given as a Secret.
+_POSTING = ContextVar("tailrace.posting", default=False)
+logging.getLogger("httpx").addFilter(lambda record: not _POSTING.get())
 
 
 class _Keys:
@@ -61,6 +67,7 @@ class WebhookNotifications(NotificationClient):
 
     def _post(self, request: httpx.Request) -> None:
         # httpx's errors hold the whole URL, which is often the credential, so none is chained.
+        posting = _POSTING.set(True)
         try:
             for _ in range(self._client.max_redirects):
                 response = self._client.send(request, stream=True)
@@ -76,6 +83,8 @@ class WebhookNotifications(NotificationClient):
             raise PermanentError(
                 f"Cannot post to the webhook at {self._host}: a value in 'headers' is not valid."
             ) from None
+        finally:
+            _POSTING.reset(posting)
 
         if not response.is_success:
             status = response.status_code
@@ -99,4 +108,8 @@ def webhook_notifications(
         allowed_hosts=[host_of(address)] if allowed_hosts is None else allowed_hosts,
         timeout=timeout_seconds,
     ) as client:
+        if not client.allows(address):
+            raise ConfigurationError(
+                f"The webhook's own host, {host_of(address)}, is not in 'allowed_hosts'. Add it."
+            )
         yield WebhookNotifications(client, address)

@@ -23,8 +23,7 @@ class SqlOptions(AssetOptions, frozen=True, kw_only=True):
 
 
 def source(given: Mapping[str, object], where: str) -> Source:
-    options = _parse(given, where)
-    database = Database(options.url, Path.cwd())
+    options, database = _parse(given, where)
     if options.table:
         table = Table(options.table, options.schema)
         return SqlSource(database, Query(f"SELECT * FROM {table}", {}), database.locate(table))
@@ -35,15 +34,14 @@ def source(given: Mapping[str, object], where: str) -> Source:
 
 
 def sink(given: Mapping[str, object], where: str) -> Sink:
-    options = _parse(given, where)
+    options, database = _parse(given, where)
     options.check_mode(where)
     if not options.table:
         raise ConfigurationError(f"{where}: a query can be read but not written. Give a 'table'.")
-    database = Database(options.url, Path.cwd())
     return SqlSink(database, Table(options.table, options.schema), options)
 
 
-def _parse(given: Mapping[str, object], where: str) -> SqlOptions:
+def _parse(given: Mapping[str, object], where: str) -> tuple[SqlOptions, Database]:
     options = parse_options(SqlOptions, given, where)
     if bool(options.table) == bool(options.query):
         raise ConfigurationError(f"{where}: give either 'table' or 'query'.")
@@ -51,4 +49,6 @@ def _parse(given: Mapping[str, object], where: str) -> SqlOptions:
         raise ConfigurationError(f"{where}: 'parameters' are for a 'query', not for a 'table'.")
     if options.query and options.schema:
         raise ConfigurationError(f"{where}: 'schema' is for a 'table'. Name it in the query.")
-    return options
+    database = Database(options.url, Path.cwd())
+    database.check_url(where)
+    return options, database

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 BATCH_CELLS = 500_000
 
-_SQLITE = re.compile(r"sqlite(?:\+\w+)?:///(?P<path>.+)", re.DOTALL)
+_SQLITE = re.compile(r"sqlite(?:\+\w+)?:///(?P<path>(?!:memory:)[^?]+)", re.DOTALL)
 _POSTGRESQL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://(?P<rest>.*)", re.DOTALL)
 
 
@@ -35,6 +35,12 @@ def listed(columns: Sequence[str]) -> str:
 
 def batch_rows(width: int) -> int:
     return max(BATCH_CELLS // max(width, 1), 1)
+
+
+def malformed_url(where: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"{where}: 'url' is malformed. Percent-encode any special character in its password."
+    )
 
 
 def refuse_repeated(columns: Sequence[str], location: str) -> None:
@@ -90,6 +96,14 @@ class Transaction(ABC):
     def column_type(self, kind: pl.DataType) -> str: ...
 
     @abstractmethod
+    def losses(self, table: Table, schema: pl.Schema) -> dict[str, pl.Expr]:
+        """For each column whose type rounds without an error, which values it would change."""
+
+    @abstractmethod
+    def cascades(self, table: Table) -> list[str]:
+        """The other tables that deleting a table's rows would change."""
+
+    @abstractmethod
     def copy_in(self, table: Table, rows: pl.LazyFrame) -> None: ...
 
     @abstractmethod
@@ -116,24 +130,31 @@ class Database(NamedTuple):
             return f"postgresql://{place}{'?' if kept else ''}{kept}"
         return MASK
 
+    def check_url(self, where: str) -> None:
+        if found := _POSTGRESQL.fullmatch(self.url):
+            # The driver would take the rest of such a password for a host, and quote it.
+            if "@" in re.sub(r"^[^@/]*@", "", found["rest"]).partition("?")[0]:
+                raise malformed_url(where)
+        elif self.url != MASK and not _SQLITE.fullmatch(self.url):
+            raise ConfigurationError(
+                f"{where}: 'url' must name a SQLite file or a PostgreSQL database. Write it as "
+                "sqlite:///warehouse.db or postgresql://USER@HOST/DATABASE."
+            )
+
     def locate(self, table: Table) -> str:
         return f"{self.location} table {table}"
 
     def begin(self, location: str, *, write: bool) -> AbstractContextManager[Transaction]:
         """Connect. The driver's errors leave the block as ours, and quote no rows."""
-        if (found := _SQLITE.fullmatch(self.url)) and found["path"] != ":memory:":
+        if found := _SQLITE.fullmatch(self.url):
             from tailrace.assets.sql import sqlite
 
             return sqlite.begin(self._file(found), location, write=write)
-        if found := _POSTGRESQL.fullmatch(self.url):
-            require("psycopg", "postgresql")
-            from tailrace.assets.sql import postgresql
+        require("psycopg", "postgresql")
+        from tailrace.assets.sql import postgresql
 
-            return postgresql.begin(f"postgresql://{found['rest']}", location, write=write)
-        raise ConfigurationError(
-            "The 'url' of a sql asset must name a SQLite file or a PostgreSQL database. Write it "
-            "as sqlite:///warehouse.db or postgresql://USER@HOST/DATABASE."
-        )
+        url = f"postgresql://{self.url.partition('://')[2]}"
+        return postgresql.begin(url, location, write=write)
 
     def _file(self, found: re.Match[str]) -> Path:
         return Path(os.path.normpath(self.start / Path(found["path"]).expanduser()))

@@ -5,6 +5,7 @@ type an existing column has, where the binary format would demand an exact match
 """
 
 import re
+import selectors
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from io import BytesIO
@@ -14,8 +15,10 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 import psycopg
-from psycopg import sql
+from psycopg import pq, sql
+from psycopg.abc import Buffer
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.errors import error_from_result
 
 from tailrace.assets.sql.database import (
     Query,
@@ -23,15 +26,17 @@ from tailrace.assets.sql.database import (
     Transaction,
     batch_rows,
     listed,
+    malformed_url,
     nested_as_json,
     quote,
     refuse_repeated,
 )
 from tailrace.assets.sql.source import TOKEN
-from tailrace.errors import ConfigurationError, PermanentError, TransientError
+from tailrace.errors import PermanentError, TransientError
 from tailrace_contracts import Contract
 
 _LONGEST_NAME = 63  # In bytes. The server cuts a longer one short without an error.
+_SPOOL_BYTES = 2**20
 _DEFAULTS = {"connect_timeout": 30, "application_name": "tailrace"}
 _SESSION = (
     "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = iso_8601; "
@@ -55,9 +60,7 @@ def begin(url: str, location: str, *, write: bool) -> Iterator[Transaction]:
     try:
         settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
     except psycopg.Error:
-        raise ConfigurationError(
-            f"{action}: 'url' is malformed. Percent-encode any special character in its password."
-        ) from None
+        raise malformed_url(action) from None
     try:
         with closing(psycopg.connect(**settings, cursor_factory=psycopg.RawCursor)) as connection:
             connection.read_only = not write
@@ -100,12 +103,7 @@ class PostgresqlTransaction(Transaction):
         self.execute("SELECT pg_advisory_xact_lock(hashtext('tailrace'), hashtext($1))", table.name)
 
     def columns(self, table: Table) -> list[str]:
-        rows = self.execute(
-            "SELECT attname FROM pg_attribute "
-            "WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped",
-            str(table),
-        )
-        return [name for (name,) in rows]
+        return list(self._types(table))
 
     def column_type(self, kind: pl.DataType) -> str:
         if isinstance(kind, pl.Datetime):
@@ -118,6 +116,25 @@ class PostgresqlTransaction(Transaction):
             return "bigint" if kind.is_integer() else "double precision"
         return "jsonb" if kind.is_nested() else "text"
 
+    def losses(self, table: Table, schema: pl.Schema) -> dict[str, pl.Expr]:
+        losses = {}
+        for name, declared in self._types(table).items():
+            kind, value = schema.get(name), pl.col(name)
+            places = re.fullmatch(r"numeric\(\d+,(\d+)\)", declared)
+            if isinstance(kind, pl.Datetime) and declared == "date":
+                losses[name] = value != value.dt.truncate("1d")
+            elif isinstance(kind, pl.Decimal) and places and int(places[1]) < kind.scale:
+                losses[name] = value != value.round(int(places[1]))
+        return losses
+
+    def cascades(self, table: Table) -> list[str]:
+        rows = self.execute(
+            "SELECT conrelid::regclass::text FROM pg_constraint WHERE confrelid = to_regclass($1) "
+            "AND conrelid <> confrelid AND conparentid = 0 AND confdeltype IN ('c', 'n', 'd')",
+            str(table),
+        )
+        return [name for (name,) in rows]
+
     def copy_in(self, table: Table, rows: pl.LazyFrame) -> None:
         columns = rows.collect_schema().names()
         for name in (table.name, *columns):
@@ -126,13 +143,9 @@ class PostgresqlTransaction(Transaction):
                     f"Cannot write {self._location}: the name {name!r} is longer than "
                     f"PostgreSQL's limit of {_LONGEST_NAME} bytes. Shorten it."
                 )
-        arrays = self.execute(
-            "SELECT attname FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid "
-            "WHERE attrelid = to_regclass($1) AND typcategory = 'A'",
-            str(table),
-        )
+        arrays = [name for name, kind in self._types(table).items() if kind.endswith("[]")]
         lists = rows.select(cs.list()).collect_schema()
-        rows = rows.with_columns(_array_literal(name) for (name,) in arrays if name in lists)
+        rows = rows.with_columns(_array_literal(name) for name in arrays if name in lists)
         rows = nested_as_json(rows).with_columns(
             ("\\x" + cs.binary().as_expr().bin.encode("hex")).name.keep(),
             cs.duration().dt.to_string("iso"),
@@ -146,35 +159,67 @@ class PostgresqlTransaction(Transaction):
                 copy.write(text.getbuffer())
 
     def copy_out(self, query: Query, contract: Contract, scratch: Path) -> pl.LazyFrame:
-        source = f"(\n{self._fill(query).strip().rstrip(';')}\n) AS query"
+        source = f"(\n{self._fill(query)}\n) AS query"
         described = self._connection.execute(f"SELECT * FROM {source} LIMIT 0").description or []
         refuse_repeated([column.name for column in described], self._location)
         selected = ", ".join(map(self._selected, described))
         file = scratch / "rows.csv"
         statement = f"COPY (SELECT {selected} FROM {source}) TO STDOUT (FORMAT csv, HEADER)"
-        with self._connection.cursor().copy(statement) as copy, file.open("wb") as spool:
-            spool.writelines(copy)
+        with self._connection.cursor().copy(statement), file.open("wb", _SPOOL_BYTES) as spool:
+            spool.writelines(_copied_rows(self._connection.pgconn))
         schema = {column.name: pl.String for column in described}
         rows = pl.scan_csv(
             file, has_header=False, skip_rows=1, schema=schema, glob=False, raise_if_empty=False
         )
         return rows.with_columns(map(_typed, described))
 
+    def _types(self, table: Table) -> dict[str, str]:
+        rows = self.execute(
+            "SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute "
+            "WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped",
+            str(table),
+        )
+        return dict(rows)
+
     def _fill(self, query: Query) -> str:
         """COPY takes no parameters, so the driver quotes them, as it does for any COPY."""
 
         def value(token: re.Match[str]) -> str:
             if not token["name"]:
-                return token[0]
+                return " " if token[0].startswith(("--", "/*")) else token[0]
             return f"({sql.Literal(query.parameters[token['name']]).as_string(self._connection)})"
 
-        return TOKEN.sub(value, query.text)
+        return TOKEN.sub(value, query.text).strip().rstrip(";")
 
     def _selected(self, column: psycopg.Column) -> str:
         name = quote(column.name)
         kind = self._connection.adapters.types.get(column.type_code)
-        is_array = kind is not None and kind.array_oid == column.type_code
-        return f"to_json({name})" if is_array else name
+        if kind and kind.array_oid == column.type_code:
+            return f"to_json({name})"
+        if kind and kind.name == "timestamptz":
+            # In the server's zone, an old moment has seconds in its offset, which ISO 8601 lacks.
+            return f"({name} AT TIME ZONE 'UTC') || '+00'"
+        return name
+
+
+def _copied_rows(connection: pq.abc.PGconn) -> Iterator[Buffer]:
+    """As iterating over psycopg's `Copy` does, without setting up a wait for every row."""
+    take = connection.get_copy_data
+    with selectors.DefaultSelector() as selector:
+        selector.register(connection.socket, selectors.EVENT_READ)
+        while True:
+            size, row = take(1)
+            if size > 0:
+                yield row
+            elif size < 0:
+                break
+            else:
+                selector.select()
+                connection.consume_input()
+    # A query can fail after it has sent rows, and only this says so.
+    while result := connection.get_result():
+        if result.status != pq.ExecStatus.COMMAND_OK:
+            raise error_from_result(result)
 
 
 def _array_literal(name: str) -> pl.Expr:

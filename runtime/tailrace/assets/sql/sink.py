@@ -37,9 +37,10 @@ class SqlSink(Sink):
         with self._database.begin(self.location, write=True) as transaction:
             transaction.lock(self._table)
             held = transaction.columns(self._table)
-            if not held or self.write_mode == "overwrite":
+            if not held:
                 self._forget_deliveries(transaction)
-            if self._options.needs_marker and not self._mark(transaction, delivery.key):
+            # In every mode, since repeating an overwrite or a merge would undo any load since.
+            if not self._mark(transaction, delivery.key):
                 yield ALREADY_PUBLISHED
                 return
             if held:
@@ -54,11 +55,15 @@ class SqlSink(Sink):
             transaction.lock(self._markers)
             transaction.execute(
                 f"CREATE TABLE IF NOT EXISTS {self._markers} (table_name TEXT NOT NULL, "
-                "delivery TEXT NOT NULL, PRIMARY KEY (table_name, delivery))"
+                "delivery TEXT NOT NULL, loaded_at TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP, "
+                "PRIMARY KEY (table_name, delivery))"
             )
         at = transaction.parameter
-        insert = f"INSERT INTO {self._markers} VALUES ({at}1, {at}2) ON CONFLICT DO NOTHING"
-        return bool(transaction.execute(f"{insert} RETURNING 1", self._table.name, key))
+        insert = (
+            f"INSERT INTO {self._markers} (table_name, delivery) VALUES ({at}1, {at}2) "
+            "ON CONFLICT DO NOTHING RETURNING 1"
+        )
+        return bool(transaction.execute(insert, self._table.name, key))
 
     def _forget_deliveries(self, transaction: Transaction) -> None:
         if transaction.columns(self._markers):
@@ -75,7 +80,7 @@ class SqlSink(Sink):
 
     def _fill(self, transaction: Transaction, held: list[str], rows: pl.LazyFrame) -> None:
         table = self._table
-        if self.write_mode == "error" and transaction.execute(f"SELECT 1 FROM {table} LIMIT 1"):
+        if self.write_mode == "error" and self._has_rows(transaction):
             raise occupied(self.location)
         for name in rows.collect_schema():
             if transaction.fold(name) not in map(transaction.fold, held):
@@ -83,13 +88,30 @@ class SqlSink(Sink):
                     f"Cannot write {self.location}: it has no column {name!r}. Add the column, "
                     f"change the contract, or drop the table. {suggest(name, held)}"
                 )
+        self._refuse_rounding(transaction, rows)
         if self.write_mode == "overwrite":
+            if (dependants := transaction.cascades(table)) and self._has_rows(transaction):
+                raise PermanentError(
+                    f"Cannot overwrite {self.location}: through a foreign key, deleting its rows "
+                    f"would also delete or change rows of {dependants[0]}. Use write_mode 'merge'."
+                )
             # Unlike DROP and TRUNCATE, this keeps the grants, and lets readers see the old rows.
             transaction.execute(f"DELETE FROM {table}")
         if self.write_mode == "merge":
             self._merge(transaction, rows)
         else:
             transaction.copy_in(table, rows)
+
+    def _has_rows(self, transaction: Transaction) -> bool:
+        return bool(transaction.execute(f"SELECT 1 FROM {self._table} LIMIT 1"))
+
+    def _refuse_rounding(self, transaction: Transaction, rows: pl.LazyFrame) -> None:
+        for name, changes in transaction.losses(self._table, rows.collect_schema()).items():
+            if not rows.filter(changes).head(1).collect(engine="streaming").is_empty():
+                raise PermanentError(
+                    f"Cannot write {self.location}: the type of its column {name!r} would round "
+                    "some of the values. Widen the column, or round them in a step."
+                )
 
     def _merge(self, transaction: Transaction, rows: pl.LazyFrame) -> None:
         """An update and an insert: unlike ON CONFLICT, they need no unique index on the keys."""

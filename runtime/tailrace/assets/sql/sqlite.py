@@ -5,8 +5,10 @@ other's file locks. It also fails on a column whose cells differ in type.
 """
 
 import sqlite3
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
 from itertools import chain, islice
 from pathlib import Path
 from types import NoneType
@@ -47,6 +49,7 @@ def begin(file: Path, location: str, *, write: bool) -> Iterator[Transaction]:
             file, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         with closing(connection):
+            connection.execute("PRAGMA fullfsync = ON")  # Or macOS stops at the drive's cache.
             connection.execute("BEGIN IMMEDIATE" if write else "PRAGMA query_only = ON")
             yield SqliteTransaction(connection, location)
     except (sqlite3.Error, OverflowError) as error:
@@ -84,10 +87,20 @@ class SqliteTransaction(Transaction):
         # Decimals are text too, since a numeric column would round them to floats.
         return "REAL" if kind.is_float() else "BLOB" if kind == pl.Binary else "TEXT"
 
+    def losses(self, table: Table, schema: pl.Schema) -> dict[str, pl.Expr]:
+        rows = self.execute("SELECT name, type FROM pragma_table_info(?, ?)", *table)
+        numeric = {self.fold(name) for name, declared in rows if _is_numeric(declared.upper())}
+        return {
+            name: _exceeds_a_float(pl.col(name))
+            for name, kind in schema.items()
+            if kind.is_decimal() and self.fold(name) in numeric
+        }
+
+    def cascades(self, table: Table) -> list[str]:
+        return []  # Foreign keys act only on a connection that turns them on.
+
     def copy_in(self, table: Table, rows: pl.LazyFrame) -> None:
-        rows = nested_as_json(rows).with_columns(
-            cs.decimal().cast(pl.String), cs.temporal().dt.to_string("iso")
-        )
+        rows = nested_as_json(rows).with_columns(cs.decimal().cast(pl.String), *_moments_as_text())
         columns = rows.collect_schema().names()
         width, row = len(columns), f"({','.join('?' * len(columns))})"
         # A statement costs far more than a value does, so each carries as many rows as it can.
@@ -129,6 +142,29 @@ class SqliteTransaction(Transaction):
         return _concat(batches) if batches else pl.LazyFrame(schema=dict.fromkeys(names, pl.Null))
 
 
+def _is_numeric(declared: str) -> bool:
+    """Whether a column of this type turns text into numbers, by SQLite's rules of affinity."""
+    keeps_text = not declared or any(it in declared for it in ("CHAR", "CLOB", "TEXT", "BLOB"))
+    return "INT" in declared or not keeps_text
+
+
+def _exceeds_a_float(decimal: pl.Expr) -> pl.Expr:
+    digits = decimal.cast(pl.String).str.replace(".", "", literal=True).str.strip_chars("-0")
+    return digits.str.len_bytes() > sys.float_info.dig
+
+
+def _moments_as_text() -> Iterator[pl.Expr]:
+    """As `_bindable` spells them, and in one zone, because SQLite compares them as text."""
+    zoned = cs.datetime(time_zone="*").dt.convert_time_zone("UTC")
+    for text in (
+        zoned.dt.to_string("%F %T%.6f%:z"),
+        cs.datetime(time_zone=None).dt.to_string("%F %T%.6f"),
+        cs.time().dt.to_string("%T%.6f"),
+    ):
+        yield text.str.replace(".000000", "", literal=True)
+    yield (cs.date() | cs.duration()).dt.to_string("iso")
+
+
 def _columns(name: str, cells: list[Any], flag: str | None) -> Iterator[pl.Series]:
     """The cells: typed if they agree, else as text. Then, named `flag`, which of them are bytes."""
     kinds = set(map(type, cells)) - {NoneType}
@@ -153,6 +189,8 @@ def _bindable(value: object) -> object:
     """A parameter in the form in which `copy_in` stores such a value."""
     if value is None or isinstance(value, int | float | str | bytes):
         return value
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC)
     return str(value) if hasattr(value, "isoformat") else msgspec.to_builtins(value)
 
 
