@@ -130,9 +130,9 @@ def test_columns_that_cannot_name_folders_are_refused(tmp_path, rows, columns, f
 
 
 def test_a_pattern_skips_the_lock_file_of_an_open_spreadsheet(tmp_path):
-    for name in ("a.csv", "~$a.csv"):
-        save(tmp_path / name, "1,x")
-    assert read({"plugin": "csv", "path": tmp_path / "*.csv"}, Person)[0].equals(people(1))
+    people(1).write_excel(tmp_path / "a.xlsx")
+    (tmp_path / "~$a.xlsx").write_text("The name of whoever has it open")
+    assert read({"plugin": "excel", "path": tmp_path / "*.xlsx"}, Person)[0].equals(people(1))
 
 
 @pytest.mark.parametrize(

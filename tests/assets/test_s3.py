@@ -90,6 +90,14 @@ def test_a_publish_that_was_cut_off_between_partitions_is_completed(asset, clien
     assert ids(options) == [1, 2]
 
 
+def test_overwriting_three_parts_with_two_leaves_only_the_two(asset, client, s3_bucket):
+    for number in (1, 2, 3):
+        write(asset("people/", "append"), people(number))
+    write(asset("people/", "overwrite", partition_by=["id"]), people(4, 5))
+    assert client.list_objects_v2(Bucket=s3_bucket)["KeyCount"] == 2
+    assert ids(asset("people/")) == [4, 5]
+
+
 def test_overwrite_refuses_someone_elses_data(asset, client, s3_bucket):
     client.put_object(Bucket=s3_bucket, Key="people/theirs.csv", Body=b"precious")
     with pytest.raises(PermanentError, match="did not write there"):

@@ -364,3 +364,18 @@ def test_a_query_that_fails_after_sending_rows_yields_none(postgresql_url, last,
     )
     with pytest.raises(error, match="Cannot read"):
         read({"plugin": "sql", "url": postgresql_url, "query": query}, Person)
+
+
+@pytest.mark.servers
+def test_a_role_that_cannot_create_tables_is_told_what_a_load_needs(postgresql_url):
+    run(postgresql_url, f"CREATE ROLE loader LOGIN PASSWORD '{PASSWORD}'")
+    run(postgresql_url, "REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+    run(postgresql_url, "CREATE TABLE people (id integer, name text)")
+    run(postgresql_url, "GRANT ALL ON people TO loader")
+    options = table(postgresql_url.replace("//tailrace:", "//loader:"), "overwrite")
+    with pytest.raises(PermanentError, match=r"permission denied.*tailrace_loads"):
+        write(options, people(1))
+    write(table(postgresql_url), people(0))
+    run(postgresql_url, "GRANT SELECT, INSERT ON tailrace_loads TO loader")
+    write(options, people(1))
+    assert rows(postgresql_url) == [(1, "x")]

@@ -18,7 +18,7 @@ import psycopg
 from psycopg import pq, sql
 from psycopg.abc import Buffer
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.errors import error_from_result
+from psycopg.errors import InsufficientPrivilege, error_from_result
 
 from tailrace.assets.sql.database import (
     Query,
@@ -69,16 +69,21 @@ def begin(url: str, location: str, *, write: bool) -> Iterator[Transaction]:
             connection.execute(_SESSION)
             yield PostgresqlTransaction(connection, location)
     except psycopg.Error as error:
-        raise _translate(error, action) from None
+        raise _translate(error, action, write=write) from None
 
 
-def _translate(error: psycopg.Error, action: str) -> Exception:
+def _translate(error: psycopg.Error, action: str, *, write: bool) -> Exception:
     state = error.sqlstate or ""
     fault = error.diag.message_primary or str(error).partition("\n")[0]
     if state.startswith("22"):  # These messages quote the cell, so name only its place.
         place = re.search(r"line \d+, column [^:]+", error.diag.context or "")
         fault = f"a value does not fit its type ({type(error).__name__})"
         return PermanentError(f"{action}: {fault}{f' at {place[0]}' if place else ''}.")
+    if isinstance(error, InsufficientPrivilege) and write:
+        return PermanentError(
+            f"{action}: {fault}. A load also reads and inserts into the table tailrace_loads, and "
+            "creates either table if it is missing. Grant its role those rights."
+        )
     if not isinstance(error, psycopg.OperationalError) or _REFUSED_AT_THE_DOOR.search(fault):
         return PermanentError(f"{action}: {fault}.")
     is_network = not state or state.startswith(("08", "57P"))
