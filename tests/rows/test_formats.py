@@ -102,6 +102,64 @@ def test_a_bad_json_line_is_one_reject(bench):
     assert checked.rejects["raw"][:3].to_list() == ['"{\\"id\\": 2,"', "[1]", '{"id": 2.5, "x": 1}']
 
 
+class Sample(Data):
+    count: int | None = 5
+    ratio: float | None = None
+    price: Annotated[Decimal, Digits(6)] | None = None
+    text: str | None = None
+    flag: bool | None = None
+    day: date | None = None
+
+
+TOKENS = [
+    *("null", "true", "0", "-0", "-0.0", "1.0", "2.5", "1e2", "0.000001", "0.30000000000000004"),
+    *("9007199254740993", "9223372036854775808", "123456789.123456", "1234567890123.456789", "01"),
+    *('""', '"7"', '" a "', '"2026-01-31"', r'"\u00e9\n\""', r'"\ud800"', '"\t"', "[]", "NaN"),
+]
+
+
+def test_a_json_record_is_read_the_same_whatever_the_others_look_like(bench):
+    """Records that look like the first of their batch take a faster path."""
+    names = Sample.__struct_fields__
+    lines = [
+        "{" + ", ".join(f'"{it}": {token if it == name else "null"}' for it in names) + "}"
+        for name in names
+        for token in TOKENS
+    ]
+    quick, slow = (
+        bench.read("\n".join([first, *lines, "{}"]), Sample, "jsonl") for first in (lines[0], "{}")
+    )
+    assert quick.valid[1:].rows() == slow.valid[1:].rows()
+    assert quick.rejects.drop("source_file").rows() == slow.rejects.drop("source_file").rows()
+    assert min(quick.valid.height, quick.rejects.height) > len(TOKENS)
+
+
+@pytest.mark.parametrize("plugin", ["json", "jsonl"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_json_may_have_any_encoding_and_line_ends(bench, plugin, encoding, end):
+    lines = '{"id": 1, "text": "José"}\n{"id": 2, "text": null}\n'
+    array = '[{\n"id": 1,\n"text": "José"\n},\n{"id": 2, "text": null}]'
+    text = (array if plugin == "json" else lines).replace("\n", end)
+    assert bench.read(text.encode(encoding), Note, plugin).valid.rows() == [(1, "José"), (2, None)]
+
+
+@pytest.mark.parametrize(
+    ("plugin", "content", "message"),
+    [
+        ("jsonl", '[\n{"id": 1},\n{"id": 2}\n]', "Use the json plugin"),
+        ("jsonl", '[{"id": 1}]', "Use the json plugin"),
+        ("jsonl", b'{"text": "\xc3\xa9"}\n{"text": "\xff"}', "utf-8 in line 2"),
+        ("json", '{"id": 1}\n{"id": 2}', "use the jsonl plugin"),
+        ("json", '[\n{"id": NaN}]', "in line 2: .* write null"),
+        ("json", "", "is empty"),
+    ],
+)
+def test_a_fault_of_a_whole_json_file_is_explained(bench, plugin, content, message):
+    with pytest.raises(ContractError, match=message):
+        bench.read(content, Note, plugin)
+
+
 def test_json_numbers_keep_all_their_digits(bench):
     checked = bench.read('[{"price": 12345678901234567890.125}]', Wide, "json")
     assert checked.valid["price"].item() == FULL.price
@@ -153,6 +211,18 @@ def test_a_workbook_is_read_from_the_sheet_and_row_that_have_the_columns(bench):
         ("007", Decimal("1.234"), date(2026, 1, 31), False),
     ]
     assert checked.codes == [(7, "INVALID_PRICE")]
+
+
+def test_a_failed_formula_is_a_reject_and_a_long_number_keeps_its_digits(bench):
+    with xlsxwriter.Workbook(path := bench.path("xlsx")) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["id", "text"])
+        sheet.write_column(1, 0, [1234567890123456, 2])
+        sheet.write_formula(2, 1, "=NA()", None, "#N/A")
+    checked = bench.read(path, Note, "excel")
+    assert checked.valid.rows() == [(1234567890123456, None)]
+    assert checked.rejects["raw"].to_list() == ['{"id":"2","text":"#N/A"}']
+    assert bench.read(path, Note, "excel", null_values=["#N/A"]).valid.row(1) == (2, None)
 
 
 def test_two_sheets_that_fit_need_a_choice(bench):

@@ -13,6 +13,9 @@ from tailrace_contracts import Contract, Gate
 from tailrace_contracts.gates import ExpressionGate
 
 ZSTD_LEVEL = 1  # On tables it packs as tightly as the default, 3, in two thirds of the time.
+# Writers and readers hold several batches at each stage, so their size decides the peak of memory.
+_ARROW_BATCH_CELLS = 100_000
+_ROW_GROUP_CELLS = 600_000
 
 
 class Tally(msgspec.Struct, frozen=True, kw_only=True):
@@ -72,10 +75,16 @@ def scan(path: Path) -> pl.LazyFrame:
 
 
 def _sink(frame: pl.LazyFrame, path: Path) -> pl.LazyFrame:
+    width = len(frame.collect_schema())
     if path.suffix == ".parquet":
-        return frame.sink_parquet(path, compression_level=ZSTD_LEVEL, lazy=True)
+        rows = max(_ROW_GROUP_CELLS // width, 16_384)
+        return frame.sink_parquet(
+            path, compression_level=ZSTD_LEVEL, row_group_size=rows, lazy=True
+        )
+    rows = max(_ARROW_BATCH_CELLS // width, 4_096)
     # Plain strings are smaller than views, and every Arrow reader knows them.
-    return frame.sink_ipc(path, compat_level=pl.CompatLevel.oldest(), lazy=True)
+    plain = pl.CompatLevel.oldest()
+    return frame.sink_ipc(path, compat_level=plain, record_batch_size=rows, lazy=True)
 
 
 def _evaluate(gate: Gate, valid: Path) -> str | None:

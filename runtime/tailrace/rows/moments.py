@@ -42,6 +42,21 @@ def is_plausible(moment: pl.Expr) -> pl.Expr:
 
 
 def date_thoroughly(text: pl.Expr, notation: Notation) -> pl.Expr:
+    """A column has far fewer days than rows, so each spelling is worked out once a batch."""
+    day = _any_date(pl.col("text"), notation)
+
+    def days_of(cells: pl.Series) -> pl.Series:
+        if cells.null_count() == len(cells):
+            return cells.cast(pl.Null).cast(pl.Date)
+        known = (
+            cells.unique().to_frame("text").lazy().with_columns(day=day).collect(engine="in-memory")
+        )
+        return cells.replace_strict(known["text"], known["day"], return_dtype=pl.Date)
+
+    return text.map_batches(days_of, pl.Date, is_elementwise=True)
+
+
+def _any_date(text: pl.Expr, notation: Notation) -> pl.Expr:
     text = text.str.replace(_MIDNIGHT, "").str.strip_chars()
     if notation.date_format:
         declared = date_quickly(text, notation)

@@ -7,6 +7,8 @@ from tailrace.rows.dtypes import dtype_of
 from tailrace_contracts import Shape
 
 _GAPS = "' \u2019\u00a0\u202f\u2009"  # What separates thousands, besides the point and the comma.
+_FULL_WIDTH = {chr(ord(char) + 0xFEE0): char for char in "0123456789+-.,"}
+_ACCOUNTANTS_MINUS = r"^\s*(?:\(([0-9.,][^()]*)\)|([0-9.,][^-]*)-)\s*$"  # (7.25) and 7.25-
 
 
 def quickly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
@@ -31,11 +33,16 @@ def thoroughly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
 
 
 def is_ambiguous(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
-    return text.str.contains(_ambiguous(shape, notation)) & (notation.decimal is None)
+    return _usual(text).str.contains(_ambiguous(shape, notation)) & (notation.decimal is None)
 
 
 def is_too_precise(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
     return _plain(text, shape, notation).str.contains(_excess(shape)) & (shape.kind != "float")
+
+
+def _usual(text: pl.Expr) -> pl.Expr:
+    """With ASCII digits, and the sign in front."""
+    return text.str.replace_many(_FULL_WIDTH).str.replace(_ACCOUNTANTS_MINUS, "-${1}${2}")
 
 
 def _ambiguous(shape: Shape, notation: Notation) -> str:
@@ -59,6 +66,7 @@ def _spelling(decimal: str) -> str:
 def _plain(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
     """The number with a decimal point and no separators."""
     plain = pl.when(is_ambiguous(text, shape, notation)).then(None)
+    text = _usual(text)
     for decimal in notation.decimal or ".,":
         swaps = {**dict.fromkeys(f".,{_GAPS}", ""), decimal: ".", "\u2212": "-"}
         plain = plain.when(text.str.contains(_spelling(decimal))).then(  # type: ignore[assignment]

@@ -21,6 +21,8 @@ _BOOLEANS = {
 }
 _UUID = r"^\{?" + "-?".join(f"([0-9a-f]{{{length}}})" for length in (8, 4, 4, 4, 12)) + r"\}?$"
 _NUMBERS = ("int", "float", "decimal")
+_NO_VALUE = r"(?i)^\s*(?:#?n/?a|nan|null|none|nil|-+|\\N)\s*$"
+_DATE_SERIAL = r"^\s*[0-9]{5}(?:[.,][0-9]+)?\s*$"  # Days since 1900, or on some Macs since 1904.
 _CAST_TO_TEXT = Notation(exact=True, decimal=".")
 
 
@@ -106,6 +108,11 @@ def why_unread(
         else:
             advice = "is an ambiguous date (set the asset's date_format option, as in '%d/%m/%Y')"
             causes = [(moments.is_ambiguous(cells.cast(pl.String)), advice)]
+        advice = "is a number, not a date (format the column as dates in the spreadsheet)"
+        causes.append((cells.cast(pl.String).str.contains(_DATE_SERIAL), advice))
+    if is_text(dtype) and shape.nullable and notation and not notation.exact:
+        advice = "stands for no value, it seems (if so, list it in the asset's null_values option)"
+        causes.append((cells.cast(pl.String).str.contains(_NO_VALUE), advice))
     for applies, cause in causes:
         words = pl.when(applies).then(pl.lit(cause)).otherwise(words)
     return words
@@ -121,7 +128,8 @@ def _expectation(shape: Shape) -> str:
         case "float":
             return "is not a number"
         case "decimal":
-            return f"is not a number below 1e{shape.digits.total - shape.digits.places}"
+            whole = shape.digits.total - shape.digits.places
+            return f"is not a number with at most {whole} digits before the point"
         case "str":
             return "is not text"
         case "bool":

@@ -12,7 +12,7 @@ from itertools import chain
 import polars as pl
 
 from tailrace.assets.formats.table import HEADER_ROWS, Header, Table, find_header, trimmed
-from tailrace.assets.formats.text import MAX_ROW_BYTES, TextFile
+from tailrace.assets.formats.text import MAX_ROW_BYTES, TextFile, end_of_lines
 from tailrace.rows.dtypes import json_of
 from tailrace.rows.reserved import FAULT, RAW, ROW
 from tailrace_contracts import Contract, ContractError
@@ -114,7 +114,7 @@ class CsvReader:
                 return None
         if not self._trim:
             return cells
-        return cells.with_columns(trimmed(pl.col(name)) for name in self._table.text_names)
+        return cells.with_columns(trimmed(cells[name]) for name in self._table.text_names)
 
     def _untidy(self) -> str:
         """A lone CR, a quote in the midst of a cell, or white space just inside or outside one."""
@@ -216,8 +216,7 @@ def _terminated(lines: bytes) -> bytes:
 
 def _whole_rows(data: bytes) -> tuple[bytes, bytes]:
     """Cut after the last line, or a little earlier if that seems to be inside quotes."""
-    # A final CR may be half of a CRLF.
-    end = cut = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+    end = cut = end_of_lines(data)
     quotes = data.count(b'"', 0, end) if b'"' in data else 0
     for _ in range(100):
         if quotes % 2 == 0:

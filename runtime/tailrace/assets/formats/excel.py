@@ -19,7 +19,6 @@ class Excel(Untyped, frozen=True, kw_only=True):
 
     def _scan(self, path: Path, contract: Contract, scratch: Path) -> Scan:
         from tailrace.assets.formats.excel_reader import read_sheet
-        from tailrace.assets.formats.table import with_nulls
 
         cells = read_sheet(
             unpacked(path, scratch),
@@ -27,8 +26,9 @@ class Excel(Untyped, frozen=True, kw_only=True):
             contract,
             sheet=self.sheet,
             trim=self.trim,
+            null_values=self.null_values,
             decimal=self.decimal or ".",
         )
         # A number that is held as text was typed by someone, in a way of their own.
         notation = self._notation(commas_seen=self.decimal is None)
-        return Scan(with_nulls(cells.lazy(), self.null_values), notation=notation)
+        return Scan(cells, notation=notation)

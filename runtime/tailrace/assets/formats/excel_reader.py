@@ -1,21 +1,38 @@
 """Read the sheet of a workbook that has a contract's columns, as text."""
 
+from collections.abc import Sequence
 from datetime import date, time
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from tailrace.assets.formats.table import HEADER_ROWS, Header, Table, find_header, trimmed
+from tailrace.assets.formats.table import (
+    HEADER_ROWS,
+    Header,
+    Table,
+    find_header,
+    trimmed,
+    with_nulls,
+)
 from tailrace.errors import suggest
 from tailrace.extras import require
-from tailrace.rows.reserved import ROW
+from tailrace.rows.reserved import ROW, misfit
 from tailrace_contracts import Contract, ContractError
+
+_FORMULA_ERROR = r"^#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)$"
 
 
 def read_sheet(
-    path: Path, where: str, contract: Contract, *, sheet: str | None, trim: bool, decimal: str
-) -> pl.DataFrame:
+    path: Path,
+    where: str,
+    contract: Contract,
+    *,
+    sheet: str | None,
+    trim: bool,
+    null_values: Sequence[str],
+    decimal: str,
+) -> pl.LazyFrame:
     calamine = require("python_calamine", "excel")
     try:
         with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as book:
@@ -26,7 +43,7 @@ def read_sheet(
             "a password."
         ) from None
     table = Table(header, contract, f"Sheet {header.grid.name!r} of {where}")
-    rows = header.grid.to_python(skip_empty_area=False)[header.row :]
+    rows = header.grid.to_python(skip_empty_area=False, preserve_errors=True)[header.row :]
     cells = pl.DataFrame(
         {
             name: [_spell(row[n], None if name in table.text_names else decimal) for row in rows]
@@ -35,17 +52,22 @@ def read_sheet(
         schema=dict.fromkeys(table.names, pl.String),
     )
     cells = cells.with_columns(
-        *(trimmed(pl.col(name)) for name in table.text_names if trim),
+        *(trimmed(cells[name]) for name in table.text_names if trim),
         (pl.int_range(pl.len()) + header.row + 1).alias(ROW),
     )
-    return table.without_empty_rows(cells)
+    # A failed formula is no value, not even in a column of text.
+    return with_nulls(table.without_empty_rows(cells).lazy(), null_values).with_columns(
+        pl.col(name).str.contains(_FORMULA_ERROR).fill_null(False).alias(misfit(column))
+        for column, name in table.by_column.items()
+    )
 
 
 def _best_header(book: Any, sheet: str | None, contract: Contract, where: str) -> Header[Any]:
     if sheet is not None and sheet not in book.sheet_names:
         raise ContractError(f"{where} has no sheet {sheet!r}. {suggest(sheet, book.sheet_names)}")
     headers = []
-    for grid in map(book.get_sheet_by_name, [sheet] if sheet else book.sheet_names):
+    for name in [sheet] if sheet else book.sheet_names:
+        grid = book.get_sheet_by_name(name, load_merged_cells=False)
         top = grid.to_python(skip_empty_area=False, nrows=HEADER_ROWS)
         headers.append(
             find_header(grid, ([_spell(cell, None) for cell in row] for row in top), contract)
@@ -63,8 +85,14 @@ def _best_header(book: Any, sheet: str | None, contract: Contract, where: str) -
 def _spell(cell: object, decimal: str | None) -> str | None:
     """`decimal` is the mark with which a number will be read, or None if it is to stay text."""
     match cell:
+        case str():
+            return cell or None
         case bool():
             return str(cell).upper()
+        case int():
+            return str(cell)
+        case float() if cell.is_integer() and abs(cell) <= 2**53:
+            return str(int(cell))
         case float():
             text = format(cell, ".15g")  # All that Excel shows. The digits after it are noise.
             if decimal and text[-4:-3] == "." and "e" not in text:
@@ -72,4 +100,4 @@ def _spell(cell: object, decimal: str | None) -> str | None:
             return text.replace(".", decimal or ".")
         case date() | time():
             return cell.isoformat()
-    return str(cell) or None
+    return str(getattr(cell, "value", cell))  # A formula's error, or a duration.

@@ -1,46 +1,75 @@
-"""Read JSON one record at a time, so that a bad record is one reject."""
+"""Split JSON into records and judge each alone, so that a bad record is one reject."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from itertools import chain
 
 import msgspec
 import polars as pl
 
+from tailrace.assets.formats.json_tidy import TidyRecords
 from tailrace.assets.formats.streams import frame_of
-from tailrace.assets.formats.text import MAX_ROW_BYTES, TextFile
+from tailrace.assets.formats.text import MAX_ROW_BYTES, TextFile, end_of_lines
 from tailrace.errors import suggest
+from tailrace.rows.dtypes import json_of
 from tailrace.rows.headers import candidates, lacking
 from tailrace.rows.records import Malformed, batched, tabulate
-from tailrace.rows.reserved import ROW
+from tailrace.rows.reserved import RAW, ROW
 from tailrace_contracts import Contract, ContractError, Shape
 
-Batch = tuple[Sequence[int], list[bytes]]  # Row numbers, and each row's JSON.
+_NOT_FINITE = r"[:,\[]\s*-?(?:NaN|Infinity)\b"
+_NOT_FINITE_ADVICE = "JSON has no NaN or Infinity, so write null"
 
 
-def lines_of(file: TextFile) -> Iterator[Batch]:
+def lines_of(file: TextFile) -> Iterator[pl.DataFrame]:
+    """Batches of each record's number and text."""
     row, rest = 1, b""
     for block in chain(file.blocks(), [b"\n"]):
-        lines = (rest + block).splitlines(keepends=True)
-        rest = lines.pop() if lines and not lines[-1].endswith(b"\n") else b""
-        for offset, line in enumerate([*lines, rest]):
-            if len(line) > MAX_ROW_BYTES:
-                raise file.too_long(row + offset, "If the file is one array, use the json plugin.")
-        texts = [line.strip() for line in lines]
-        yield [n for n, text in enumerate(texts, row) if text], list(filter(None, texts))
-        row += len(lines)
+        data = rest + block
+        end = end_of_lines(data)
+        lines, rest = data[:end], data[end:]
+        if b"\r" in lines:
+            lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        try:
+            # After a line end, no text can be taken for the signature of a compressed file.
+            texts = pl.read_lines(b"\n" + lines).to_series()[1:]
+        except pl.exceptions.PolarsError:
+            raise file.undecodable() from None
+        is_long = (texts.str.len_bytes() > MAX_ROW_BYTES).append(
+            pl.Series([len(rest) > MAX_ROW_BYTES])
+        )
+        if is_long.any():
+            advice = "If the file is one array, use the json plugin."
+            raise file.too_long(row + is_long.arg_true()[0], advice)
+        batch = _numbered(texts.str.strip_chars(" \t"), row).filter(pl.col(RAW) != "")
+        if row == 1 and batch[RAW].head(1).str.contains(r"^(?:\[\s*(?:\{|$)|\{$)").any():
+            raise ContractError(
+                f"{file.path} is one JSON document, and not an object a line. Use the json plugin."
+            )
+        yield batch
+        row += len(texts)
 
 
-def items_of(file: TextFile, under: str | None) -> Iterator[Batch]:
+def items_of(file: TextFile, under: str | None) -> Iterator[pl.DataFrame]:
     row = 1
-    for batch in batched(map(bytes, _array(file, under))):
-        yield range(row, row + len(batch)), batch
-        row += len(batch)
+    for items in batched(map(bytes, _array(file, under))):
+        try:
+            texts = pl.Series(items, dtype=pl.Binary).cast(pl.String)
+        except pl.exceptions.PolarsError:
+            raise file.undecodable() from None
+        yield _numbered(texts, row)
+        row += len(items)
+
+
+def _numbered(texts: pl.Series, first: int) -> pl.DataFrame:
+    return pl.DataFrame({RAW: texts, ROW: pl.int_range(first, first + len(texts), eager=True)})
 
 
 def _array(file: TextFile, under: str | None) -> list[msgspec.Raw]:
     document = b"".join(file.blocks())
+    if not document or document.isspace():
+        raise ContractError(f"{file.path} is empty. Even without rows it needs an array: [].")
     value: bytes | msgspec.Raw = document
     try:
         for key in under.split(".") if under else []:
@@ -58,50 +87,60 @@ def _array(file: TextFile, under: str | None) -> list[msgspec.Raw]:
     except msgspec.DecodeError as error:
         byte = re.search(r"\(byte (\d+)\)", str(error))
         line = document.count(b"\n", 0, int(byte[1]) if byte else None) + 1
+        advice = "Repair it there"
+        if "trailing characters" in str(error):
+            advice = "If there is one object a line, use the jsonl plugin"
+        elif byte and document.startswith((b"NaN", b"Infinity"), int(byte[1])):
+            advice = _NOT_FINITE_ADVICE
         raise ContractError(
-            f"{file.path} is not JSON in line {line:,}: {error}. Repair it there."
+            f"{file.path} is not JSON in line {line:,}: {error}. {advice}."
         ) from None
     except RecursionError:
         raise ContractError(f"{file.path} is nested too deeply to be read. Flatten it.") from None
 
 
 def tabulated(
-    batches: Callable[[], Iterator[Batch]], file: TextFile, contract: Contract
+    batches: Callable[[], Iterator[pl.DataFrame]], file: TextFile, contract: Contract
 ) -> pl.LazyFrame:
     exactly = any(_has_decimals(column.shape) for column in contract.columns)
     decoder = msgspec.json.Decoder(float_hook=Decimal if exactly else None)
 
-    def decode(text: bytes) -> object:
+    def decode(text: str) -> object:
         try:
             return decoder.decode(text)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            return Malformed(f"the row is not JSON ({error})")
+        except msgspec.DecodeError as error:
+            cause = _NOT_FINITE_ADVICE if re.search(_NOT_FINITE, text) else error
+            return Malformed(f"the row is not JSON ({cause})")
         except RecursionError:
             return Malformed("the row is nested too deeply")
 
-    def frame(rows: Sequence[int], texts: list[bytes], records: list[object]) -> pl.DataFrame:
-        try:
-            evidence = pl.Series(texts, dtype=pl.Binary).cast(pl.String)
-        except pl.exceptions.PolarsError:
-            raise file.undecodable() from None
-        return tabulate(records, evidence, contract).with_columns(pl.Series(ROW, rows, pl.Int64))
+    def one_by_one(batch: pl.DataFrame, records: list[object]) -> pl.DataFrame:
+        unparsed = pl.Series([isinstance(it, Malformed) for it in records], dtype=pl.Boolean)
+        evidence = batch.select(pl.when(unparsed).then(json_of(pl.col(RAW))).otherwise(RAW))
+        return tabulate(records, evidence.to_series(), contract).with_columns(batch[ROW])
 
     def frames() -> Iterator[pl.DataFrame]:
         # A key that is left out is a null, but one that no record has is a missing column.
         unseen = [it for it in contract.columns if it.required and not it.shape.nullable]
         keys: set[str] = set()
-        for rows, texts in batches():
-            records = list(map(decode, texts))
+        for batch in filter(len, batches()):
+            parts = []
+            tidy = TidyRecords.like(decode(batch[RAW][0]), contract)
+            if tidy and (is_tidy := tidy.among(batch[RAW])).any():
+                quick, batch, unseen = batch.filter(is_tidy), batch.filter(~is_tidy), []
+                parts.append(tidy.tabulate(quick[RAW]).with_columns(quick[ROW]))
+            if records := list(map(decode, batch[RAW].to_list())):
+                parts.append(one_by_one(batch, records))
             if unseen:
                 keys.update(*(record for record in records if isinstance(record, dict)))
                 found = candidates(list(keys), unseen)
                 unseen = [column for column in unseen if column.name not in found]
-            yield frame(rows, texts, records)
+            yield pl.concat(parts).sort(ROW) if len(parts) > 1 else parts[0]
         if unseen and keys:
             others = sorted(keys - {column.name for column in contract.columns})
             raise lacking([column.name for column in unseen], others, contract, str(file.path))
 
-    return frame_of(frames, frame([], [], []).schema)
+    return frame_of(frames, one_by_one(_numbered(pl.Series(dtype=pl.String), 1), []).schema)
 
 
 def _has_decimals(shape: Shape) -> bool:

@@ -79,10 +79,12 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return list(distinct)
 
 
-def trimmed(cell: pl.Expr) -> pl.Expr:
-    """Without the spaces around it. Spaces alone are no value, but "" still is."""
-    bare = cell.str.strip_chars()
-    return pl.when((bare != "") | (cell == "")).then(bare)
+def trimmed(cells: pl.Series) -> pl.Series:
+    """Without the spaces around them. Spaces alone are no value, but "" still is."""
+    bare = cells.str.strip_chars()
+    if bare.str.len_bytes().min() != 0:
+        return bare
+    return bare.set((bare == "") & (cells != ""), None)
 
 
 def with_nulls(frame: pl.LazyFrame, markers: Sequence[str]) -> pl.LazyFrame:

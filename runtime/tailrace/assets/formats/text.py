@@ -1,7 +1,6 @@
 """Read a text file as blocks of UTF-8, in constant memory."""
 
 import codecs
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -34,7 +33,7 @@ class TextFile:
             while True:
                 block = raw = file.read(size) + file.readline(1 << 16)
                 if self._encoding is None and not block.isascii():
-                    self._encoding = _detect(block)
+                    self._encoding = _encoding_of(block)
                 if self._encoding and not codecs.lookup(self._encoding).name.startswith("utf-8"):
                     decoder = decoder or codecs.getincrementaldecoder(self._encoding)()
                     try:
@@ -72,10 +71,14 @@ class TextFile:
         )
 
 
-def _detect(block: bytes) -> str:
+def end_of_lines(data: bytes) -> int:
+    """Where the last whole line ends. A final CR does not count: it may be half of a CRLF."""
+    return data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+
+
+def _encoding_of(block: bytes) -> str | None:
     import chardet
 
-    # ASCII is no evidence, so the sample is the first stretch of anything else.
-    evidence = re.search(rb"[\x80-\xff][^\r\n]{0,999}", block)
-    assert evidence
-    return chardet.detect(evidence[0], include_encodings=_UNDECLARED)["encoding"] or "utf-8"
+    # Shown more than one line, chardet would take UTF-8 with one damaged byte for cp1252.
+    sample = next(line for line in block.splitlines() if not line.isascii())
+    return chardet.detect(sample, include_encodings=_UNDECLARED)["encoding"]
