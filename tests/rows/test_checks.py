@@ -64,6 +64,13 @@ def test_ten_thousand_rejects_all_arrive(bench):
     assert checked.rejects["source_row"].to_list() == list(range(1, 10_001))
 
 
+@pytest.mark.parametrize("suffix", ["arrow", "parquet"])
+def test_a_large_checkpoint_is_read_whole_and_in_order(bench, monkeypatch, suffix):
+    monkeypatch.setattr("tailrace.rows.checkpoints.SLICE_BYTES", 1_000)
+    frame = pl.DataFrame({"id": range(1, 5_004), "email": "a"})
+    assert rows.scan(bench.write(frame, suffix)).collect().equals(frame)
+
+
 def test_lazy_and_eager_frames_get_the_same_verdicts(bench):
     frame = pl.DataFrame({"id": [1, 0, 2], "email": ["a", "b", None]})
     assert bench.check(frame, Customer).codes == [(2, "INVALID_ID"), (3, "MISSING_EMAIL")]

@@ -16,6 +16,7 @@ ZSTD_LEVEL = 1  # On tables it packs as tightly as the default, 3, in two thirds
 # Writers and readers hold several batches at each stage, so their size decides the peak of memory.
 _ARROW_BATCH_CELLS = 100_000
 _ROW_GROUP_CELLS = 600_000
+SLICE_BYTES = 48 << 20
 
 
 class Tally(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,7 +45,7 @@ def check(
     firsts = pl.col("source_file", "source_row", "reason").first()
     counted, by_code = pl.collect_all(
         [
-            scan(valid_to).select(pl.len()),
+            _open(valid_to).select(pl.len()),
             scan(invalid_to).group_by("reason_code").agg(pl.len(), firsts).sort("reason_code"),
         ],
         engine="streaming",
@@ -70,6 +71,16 @@ def check(
 
 def scan(path: Path) -> pl.LazyFrame:
     """The rows of a checkpoint."""
+    whole, slices = _open(path), path.stat().st_size // SLICE_BYTES
+    if slices < 2:
+        return whole
+    # polars reads ahead by up to a sixteenth of the machine's memory, but not past a slice's end.
+    height = whole.select(pl.len()).collect().item()
+    step = height // slices + 1
+    return pl.concat(whole.slice(start, step) for start in range(0, height, step))
+
+
+def _open(path: Path) -> pl.LazyFrame:
     scanner = pl.scan_parquet if path.suffix == ".parquet" else pl.scan_ipc
     return scanner(path, glob=False, hive_partitioning=False)
 

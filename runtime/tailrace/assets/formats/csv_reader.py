@@ -48,7 +48,7 @@ class CsvReader:
         self.separator, self._header_row = header.grid, header.row
         self._table = Table(header, contract, str(file.path))
         self._cells = dict.fromkeys(self._table.names, pl.String)
-        self.schema = pl.Schema({**self._cells, ROW: pl.Int64, FAULT: pl.String, RAW: pl.String})
+        self.schema = pl.Schema({**self._cells, FAULT: pl.String, RAW: pl.String, ROW: pl.Int64})
 
         top = self._split(head, self.separator)
         self._preamble_bytes = int(top["bytes"].head(header.row).sum())
@@ -112,9 +112,10 @@ class CsvReader:
                 separators -= sum(cells.select(quoted).row(0))
             if separators != cells.height * (cells.width - 1):
                 return None
-        if not self._trim:
-            return cells
-        return cells.with_columns(trimmed(cells[name]) for name in self._table.text_names)
+        for name in self._table.text_names if self._trim else ():
+            _swap(cells, trimmed(cells[name]))
+        nothing = pl.Series(dtype=pl.String).clear(cells.height)
+        return cells.hstack([nothing.alias(FAULT), nothing.alias(RAW)])
 
     def _untidy(self) -> str:
         """A lone CR, a quote in the midst of a cell, or white space just inside or outside one."""
@@ -188,18 +189,21 @@ class CsvReader:
         )
 
     def _finish(self, cells: pl.DataFrame, row: int) -> pl.DataFrame:
-        cells = cells.with_columns(pl.int_range(row, row + cells.height).alias(ROW))
+        cells = cells.hstack([pl.int_range(row, row + cells.height, eager=True).alias(ROW)])
         first = cells.to_series(0)
         if first.has_nulls() or (first < "!").any():  # The cheapest sign of an empty row.
             cells = self._table.without_empty_rows(cells)
-        changes = []
         for name in self._table.text_names:
-            cell = pl.col(name)
             if self._unescape and cells[name].str.starts_with("'").any():
-                cell = cell.str.replace(f"^'({FORMULA})", "$1")
-            changes.append(cell.replace("", None) if self._quotes_all else cell)
-        absent = (pl.lit(None, pl.String).alias(it) for it in (FAULT, RAW) if it not in cells)
-        return cells.with_columns(*changes, *absent).select(pl.col(name) for name in self.schema)
+                _swap(cells, cells[name].str.replace(f"^'({FORMULA})", "$1"))
+            if self._quotes_all:
+                _swap(cells, cells[name].replace("", None))
+        return cells
+
+
+def _swap(cells: pl.DataFrame, column: pl.Series) -> None:
+    """Unlike `with_columns`, this costs nothing for the columns that stay."""
+    cells.replace_column(cells.get_column_index(column.name), column)
 
 
 def _as_text(lines: bytes) -> pl.Series:
