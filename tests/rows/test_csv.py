@@ -32,6 +32,7 @@ FORMS = {
     "pipes": CLEAN.replace(",", "|"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
+    "utf-32": CLEAN.encode("utf-32"),
     "cp1252": CLEAN.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode("cp1252")),
     "crlf": CLEAN.replace("\n", "\r\n"),
@@ -96,6 +97,9 @@ def test_a_point_is_ambiguous_where_other_numbers_have_a_decimal_comma(bench):
     german = "sku;price\na;1.234\nb;2,5\n"
     assert "decimal option" in bench.read(german, Price).rejects["reason"].item()
     assert bench.read(german, Price, decimal=",").valid["price"].to_list() == [1234, 2.5]
+    for hinted in ('sku,price\na,1.234\nb,"2,5"\n', "sku;price\na;1.234\nb;1.234.567\n"):
+        assert bench.read(hinted, Price).codes == [(2, "INVALID_PRICE")]
+    assert bench.read("sku,price\n192.168.100.200,1.234\n", Price).codes == []
 
 
 @pytest.mark.parametrize("lazy", [True, False])

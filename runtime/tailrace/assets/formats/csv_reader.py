@@ -7,6 +7,7 @@ Any other block goes through a regular expression that knows the whole grammar.
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from itertools import chain
 
 import polars as pl
@@ -19,6 +20,9 @@ from tailrace_contracts import Contract, ContractError
 
 FORMULA = r"'*[-=+@\t\r]"  # What makes a spreadsheet compute a cell, behind any earlier escapes.
 _OPEN_QUOTE = r' *"(?:[^"]|"")*'
+_DECIMAL_COMMA = re.compile(rb",(?<=[0-9],)(?:[0-9]{1,2}(?![0-9])|[0-9]{4})")
+_QUOTED_DECIMAL_COMMA = re.compile(rb'"-?[0-9.]+,(?:[0-9]{1,2}|[0-9]{4,})"')
+_DOTTED_MILLIONS = re.compile(rb"\.(?<=[0-9]\.)(?<!\.[0-9]{3}\.)[0-9]{3}\.[0-9]{3}(?![0-9.])")
 
 
 class CsvReader:
@@ -231,7 +235,13 @@ def _whole_rows(data: bytes) -> tuple[bytes, bytes]:
     return data[:end], data[end:]
 
 
-def has_decimal_commas(file: TextFile) -> bool:
-    """Looks at the whole file, so that the order of its rows changes no verdict."""
-    search = re.compile(rb",(?<=[0-9],)(?:[0-9]{1,2}(?![0-9])|[0-9]{4})").search
-    return any(b"," in block and search(block) for block in file.blocks())
+def has_decimal_commas(file: TextFile, separator: str) -> bool:
+    """Whether some number shows that in this file a point may mark thousands."""
+    with closing(file.blocks()) as blocks:
+        first = next(blocks, b"")
+        # These two are too rare, and too slow to find, to be worth a pass over a large file.
+        if _DOTTED_MILLIONS.search(first) or _QUOTED_DECIMAL_COMMA.search(first):
+            return True
+        return separator != "," and any(
+            b"," in block and _DECIMAL_COMMA.search(block) for block in chain([first], blocks)
+        )

@@ -46,7 +46,7 @@ class Csv(Untyped, frozen=True, kw_only=True):
             trim=self.trim,
             unescape=self.escape_formulas,
         )
-        commas_seen = reader.separator != "," and not self.decimal and has_decimal_commas(file)
+        commas_seen = not self.decimal and has_decimal_commas(file, reader.separator)
         frame = with_nulls(frame_of(reader.batches, reader.schema), self.null_values)
         return Scan(frame, notation=self._notation(commas_seen=commas_seen))
 

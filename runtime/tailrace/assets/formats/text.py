@@ -1,7 +1,7 @@
 """Read a text file as blocks of UTF-8, in constant memory."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 
 from tailrace.assets.formats.base import open_bytes
@@ -10,7 +10,7 @@ from tailrace_contracts import ContractError
 BLOCK_BYTES = 4 << 20
 MAX_ROW_BYTES = 16 << 20
 # Left to choose among all encodings, chardet takes short Western text for Baltic or Turkish.
-_UNDECLARED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_UNDECLARED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def verify_encoding(encoding: str | None) -> None:
@@ -25,7 +25,7 @@ class TextFile:
         self.path = path
         self._encoding = encoding
 
-    def blocks(self, size: int = BLOCK_BYTES) -> Iterator[bytes]:
+    def blocks(self, size: int = BLOCK_BYTES) -> Generator[bytes, None, None]:
         """Blocks that mostly end with a line. A file in UTF-8 is left for its parser to verify."""
         decoder = None
         with open_bytes(self.path) as file:
@@ -62,7 +62,8 @@ class TextFile:
                 offset = 0
         return ContractError(
             f"{self.path} is not valid {encoding} in line {line:,}, at byte offset {offset:,}. "
-            "Set the asset's encoding option to the one it was saved in, or save it as UTF-8."
+            "Set the asset's encoding option to the one it was saved in, or if it is not a text "
+            "file, change the asset's plugin."
         )
 
     def too_long(self, row: int, advice: str) -> ContractError:
