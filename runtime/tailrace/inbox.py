@@ -12,8 +12,8 @@ import sqlite3
 import sys
 from typing import Any
 
-from tailrace.current import current
 from tailrace.errors import ConfigurationError
+from tailrace.whereabouts import current
 
 _CREATE = (
     "CREATE TABLE IF NOT EXISTS tailrace_inbox "

@@ -101,6 +101,7 @@ class Profile:
         self.resources = _bindings(settings.resources, f"{where}: resource", '{"provider": ...}')
         self.metadata = MappingProxyType(settings.metadata)
         self.home: Mapping[str, Any] = sys._getframe(1).f_globals
+        self.original: Profile | None = None  # Set if this differs from it only in `state`.
         # How to load it again, if no module holds it: a file's path, or "" for the defaults.
         plain = dataframe_engine == "polars" and not (execution or assets or resources)
         self.reference: str | None = "" if plain else None
@@ -118,6 +119,12 @@ class Profile:
             settings[key] = {**settings[key], **value} if merged else value
         copy = Profile(**settings)
         copy.home = sys._getframe(1).f_globals
+        return copy
+
+    def stored_in(self, state: str | os.PathLike[str]) -> Profile:
+        """The same profile, still known by its name, with another state folder."""
+        copy = self.replace(state=state)
+        copy.original = self.original or self
         return copy
 
     def __repr__(self) -> str:

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from servers import PASSWORD
 from tailrace import inbox
-from tailrace.current import CURRENT, Current
+from tailrace.whereabouts import CURRENT, Current
 from tailrace.errors import ConfigurationError
 from tailrace.providers import redis, sql
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from servers import free_port
-from tailrace.current import CURRENT, Current
+from tailrace.whereabouts import CURRENT, Current
 from tailrace.errors import ConfigurationError, PermanentError, TransientError
 from tailrace.providers import http, webhook
 from tailrace.secrets import Secret

@@ -168,7 +168,7 @@ class When(Flow[A, A | B], Generic[A, B]):
 
 class _Decorator(Protocol):
     @overload
-    def __call__(  # type: ignore[overload-overlap]
+    def __call__(
         self, function: Callable[Concatenate[A, ...], Coroutine[Any, Any, B]], /
     ) -> Node[A, B]: ...
     @overload
@@ -192,7 +192,7 @@ def node(function: Callable[[], B], /, **options: Any) -> Node[Any, B]: ...
 @overload
 def node(**options: Any) -> _Decorator: ...
 def node(function: Any = None, /, **options: Any) -> Any:
-    """Make a function, `def` or `async def`, a step. The keywords are its `name`, hooks and options."""
+    """Make a `def` or `async def` function a step. Keywords are its `name`, hooks and options."""
     if function is None:
         return partial(node, **options)
     if isinstance(function, Node):

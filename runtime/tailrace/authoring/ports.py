@@ -15,11 +15,11 @@ T = TypeVar("T")
 
 
 class Input(Generic[T]):
-    """Declares rows that a transformation takes: `Input[T]`, `Input[T | None]`, `Input[list[T]]`."""
+    """Rows that a transformation takes: `Input[T]`, `Input[T | None]`, `Input[list[T]]`."""
 
 
 class Output(Generic[T]):
-    """Declares rows that a transformation gives."""
+    """Rows that a transformation gives."""
 
 
 class OutputPort(Generic[T]):

@@ -31,7 +31,7 @@ class Event(Struct, frozen=True, omit_defaults=True, tag_field="type", gc=False)
     hook: str | None = None
 
 
-class RunStarted(Event, kw_only=True, tag="run_started"):
+class RunStarted(Event, frozen=True, kw_only=True, tag="run_started"):
     graph: Graph
     rules: int
     profile: str = ""
@@ -42,7 +42,7 @@ class RunStarted(Event, kw_only=True, tag="run_started"):
     metadata: dict[str, str] = {}
 
 
-class RunResumed(Event, kw_only=True, tag="run_resumed"):
+class RunResumed(Event, frozen=True, kw_only=True, tag="run_resumed"):
     graph: Graph | None = None  # Only if it has changed.
     origin: Origin = Origin()
     stale: dict[str, str] = {}  # Steps whose work so far cannot be used, and why.
@@ -52,22 +52,22 @@ class RunResumed(Event, kw_only=True, tag="run_resumed"):
     metadata: dict[str, str] = {}
 
 
-class RunStopping(Event, kw_only=True, tag="run_stopping"):
+class RunStopping(Event, frozen=True, kw_only=True, tag="run_stopping"):
     """No more attempts start, and those in flight are cut short."""
 
     reason: StopReason
     cause: str
 
 
-class RunFinished(Event, kw_only=True, tag="run_finished"):
+class RunFinished(Event, frozen=True, kw_only=True, tag="run_finished"):
     status: Status
 
 
-class AttemptStarted(Event, tag="attempt_started"):
+class AttemptStarted(Event, frozen=True, tag="attempt_started"):
     pass
 
 
-class AttemptSucceeded(Event, kw_only=True, tag="attempt_succeeded"):
+class AttemptSucceeded(Event, frozen=True, kw_only=True, tag="attempt_succeeded"):
     value: str = "null"
     files: tuple[Checkpoint, ...] = ()  # The frames in `value`.
     outputs: dict[str, Rows] = {}
@@ -75,124 +75,124 @@ class AttemptSucceeded(Event, kw_only=True, tag="attempt_succeeded"):
     source_version: str | None = None
 
 
-class AttemptFailed(Event, kw_only=True, tag="attempt_failed"):
+class AttemptFailed(Event, frozen=True, kw_only=True, tag="attempt_failed"):
     error: ErrorInfo
 
 
-class AttemptCancelled(Event, tag="attempt_cancelled"):
+class AttemptCancelled(Event, frozen=True, tag="attempt_cancelled"):
     pass
 
 
-class StepAssumedDone(AttemptSucceeded, tag="step_assumed_done"):
+class StepAssumedDone(AttemptSucceeded, frozen=True, tag="step_assumed_done"):
     """The user vouched that an attempt with no recorded success did its work."""
 
 
-class OutputRefused(AttemptFailed, tag="output_refused"):
+class OutputRefused(AttemptFailed, frozen=True, tag="output_refused"):
     """An attempt ran to its end, but left rejects that nothing takes or failed a gate."""
 
 
-class FailureClassified(Event, kw_only=True, tag="failure_classified"):
+class FailureClassified(Event, frozen=True, kw_only=True, tag="failure_classified"):
     category: Category
     retryable: bool
 
 
-class RetryValidated(Event, kw_only=True, tag="retry_validated"):
+class RetryValidated(Event, frozen=True, kw_only=True, tag="retry_validated"):
     delay_seconds: float  # Back-off and jitter included.
 
 
-class RetryRefused(Event, kw_only=True, tag="retry_refused"):
+class RetryRefused(Event, frozen=True, kw_only=True, tag="retry_refused"):
     reason: RetryObstacle
 
 
-class WaitStarted(Event, kw_only=True, tag="wait_started"):
+class WaitStarted(Event, frozen=True, kw_only=True, tag="wait_started"):
     until: datetime
 
 
-class WaitEnded(Event, tag="wait_ended"):
+class WaitEnded(Event, frozen=True, tag="wait_ended"):
     pass
 
 
-class BranchTaken(Event, kw_only=True, tag="branch_taken"):
+class BranchTaken(Event, frozen=True, kw_only=True, tag="branch_taken"):
     branch: Literal["then", "otherwise"]
 
 
-class ItemsListed(Event, kw_only=True, tag="items_listed"):
+class ItemsListed(Event, frozen=True, kw_only=True, tag="items_listed"):
     count: int
 
 
-class QuarantineEvent(Event, kw_only=True):
+class QuarantineEvent(Event, frozen=True, kw_only=True):
     """About rejects that a callback sent to an asset which no load fills."""
 
     port: str
     binding: str
 
 
-class QuarantineStarted(QuarantineEvent, tag="quarantine_started"):
+class QuarantineStarted(QuarantineEvent, frozen=True, tag="quarantine_started"):
     pass
 
 
-class QuarantinePublished(QuarantineEvent, tag="quarantine_published"):
+class QuarantinePublished(QuarantineEvent, frozen=True, tag="quarantine_published"):
     pass
 
 
-class QuarantineFailed(QuarantineEvent, kw_only=True, tag="quarantine_failed"):
+class QuarantineFailed(QuarantineEvent, frozen=True, kw_only=True, tag="quarantine_failed"):
     error: ErrorInfo
 
 
-class TeardownStarted(Event, tag="teardown_started"):
+class TeardownStarted(Event, frozen=True, tag="teardown_started"):
     pass
 
 
-class TeardownFinished(Event, kw_only=True, tag="teardown_finished"):
+class TeardownFinished(Event, frozen=True, kw_only=True, tag="teardown_finished"):
     errors: tuple[ErrorInfo, ...] = ()
 
 
-class StepSkipped(Event, kw_only=True, tag="step_skipped"):
+class StepSkipped(Event, frozen=True, kw_only=True, tag="step_skipped"):
     reason: SkipReason
     cause: str | None = None  # The step that it comes down to.
 
 
-class StepFinished(Event, kw_only=True, tag="step_finished"):
+class StepFinished(Event, frozen=True, kw_only=True, tag="step_finished"):
     status: Status
 
 
-class CallbackEvent(Event, kw_only=True):
+class CallbackEvent(Event, frozen=True, kw_only=True):
     callback: str
     delivery_id: str  # The id of its `callback_scheduled`, which is its context's `event_id`.
 
 
-class CallbackScheduled(CallbackEvent, tag="callback_scheduled"):
+class CallbackScheduled(CallbackEvent, frozen=True, tag="callback_scheduled"):
     pass
 
 
-class CallbackStarted(CallbackEvent, kw_only=True, tag="callback_started"):
+class CallbackStarted(CallbackEvent, frozen=True, kw_only=True, tag="callback_started"):
     policy: Policy
     timeout_seconds: float | None = None
 
 
-class CallbackCompleted(CallbackEvent, kw_only=True, tag="callback_completed"):
+class CallbackCompleted(CallbackEvent, frozen=True, kw_only=True, tag="callback_completed"):
     action: Action | None = None
     binding: str | None = None
 
 
-class CallbackFailed(CallbackEvent, kw_only=True, tag="callback_failed"):
+class CallbackFailed(CallbackEvent, frozen=True, kw_only=True, tag="callback_failed"):
     error: ErrorInfo
 
 
-class CallbackTimedOut(CallbackFailed, tag="callback_timed_out"):
+class CallbackTimedOut(CallbackFailed, frozen=True, tag="callback_timed_out"):
     pass
 
 
-class CallbackRetried(CallbackEvent, kw_only=True, tag="callback_retried"):
+class CallbackRetried(CallbackEvent, frozen=True, kw_only=True, tag="callback_retried"):
     delay_seconds: float
 
 
-class ActionAccepted(CallbackEvent, kw_only=True, tag="action_accepted"):
+class ActionAccepted(CallbackEvent, frozen=True, kw_only=True, tag="action_accepted"):
     action: Action
     binding: str | None = None
 
 
-class ActionRejected(CallbackEvent, kw_only=True, tag="action_rejected"):
+class ActionRejected(CallbackEvent, frozen=True, kw_only=True, tag="action_rejected"):
     action: Action
     binding: str | None = None
     reason: ActionObstacle

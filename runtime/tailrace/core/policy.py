@@ -97,14 +97,14 @@ def refusal(task: Task) -> ErrorInfo | None:
             if _actions(task.granted, "on_quality_gate_failure", port, gate) != {"continue"}:
                 message = f"Output {port!r} failed its quality gate {gate!r}: {finding}"
                 if rows.invalid_count:
-                    message += f"\n{_tally(rows)}"
+                    message += f"\n{tally(rows)}"
                 return ErrorInfo(type="QualityGateFailed", message=message, category="contract")
         actions = _actions(task.granted, "on_invalid_data", port, None)
         if "fail" in actions:
-            message = f"{_tally(rows)} An on_invalid_data callback chose to fail."
+            message = f"An on_invalid_data callback chose to fail.\n{tally(rows)}"
             return ErrorInfo(type="InvalidData", message=message, category="contract")
         if rows.invalid_count and not actions and port not in task.step.rejects_to:
-            message = f"{_tally(rows)} Nothing takes the rejects of output {port!r}."
+            message = f"Nothing takes the rejects of output {port!r}.\n{tally(rows)}"
             return ErrorInfo(type="InvalidData", message=message, category="contract")
     return None
 
@@ -127,9 +127,10 @@ def _actions(deliveries: tuple[Delivery, ...], *subject: str | None) -> set[Acti
     return {each.action for each in deliveries if (each.hook, each.port, each.detail) == subject}
 
 
-def _tally(rows: Rows) -> str:
-    reasons = ", ".join(f"{code} {count:,}" for code, count in rows.reasons.items())
+def tally(rows: Rows) -> str:
     total = rows.valid_count + rows.invalid_count
-    return (
-        f"{rows.invalid_count:,} of {total:,} rows break the contract {rows.contract} ({reasons})."
-    )
+    lines = [f"{rows.invalid_count:,} of {total:,} rows break the contract {rows.contract}:"]
+    for code, count in rows.reasons.items():
+        example = f", first in {rows.examples[code]}" if code in rows.examples else ""
+        lines.append(f"  {code} {count:,}{example}")
+    return "\n".join(lines)

@@ -58,6 +58,7 @@ class Rows(Struct, frozen=True, kw_only=True, omit_defaults=True):
     valid_count: int
     invalid_count: int
     reasons: dict[str, int] = {}
+    examples: dict[str, str] = {}  # For each reason, where it first occurs and why. No cells.
     failed_gates: dict[str, str] = {}
 
 

@@ -22,6 +22,9 @@ class RunRecord(Struct, frozen=True, kw_only=True):
 
 
 class Log(ABC):
+    is_remote = False
+    """Whether an append waits on a network, and so must be kept off the event loop."""
+
     @abstractmethod
     def claim(self, run_id: str) -> RunRecord | None:
         """Become the run's one owner until `release` or this process dies. None: it is new.

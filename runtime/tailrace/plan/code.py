@@ -64,7 +64,7 @@ def is_async(function: Any) -> bool:
 
 
 class Reach:
-    """All of the user's own code that a value leads to. Other installed packages are not entered."""
+    """All the user's own code that a value leads to. Other installed packages are not entered."""
 
     def __init__(self, root: object) -> None:
         self._package = _package(getattr(innermost(root), "__module__", None))

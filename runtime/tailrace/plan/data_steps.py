@@ -27,7 +27,7 @@ def plan_work(
     draft: Draft, options: StepOptions, profile: Profile | None, catalogue: Catalogue
 ) -> Work:
     gates = _gates(draft, options)
-    rows = {"intakes": draft.intakes, "outputs": draft.outputs, "gates": gates}
+    rows: dict[str, Any] = {"intakes": draft.intakes, "outputs": draft.outputs, "gates": gates}
     if draft.kind == "transformation":
         engine = _engine(draft, profile)
         inputs = [intake.name for intake in draft.intakes]

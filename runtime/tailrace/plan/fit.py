@@ -24,7 +24,8 @@ def class_of(annotation: Any) -> type | None:
     """The class that an annotation stands for, if it is one that `issubclass` can judge."""
     annotation = _bare(annotation)
     found = dict if is_typeddict(annotation) else get_origin(annotation) or annotation
-    opaque = found is Any or len(options_of(annotation)) > 1 or getattr(found, "_is_protocol", 0)
+    is_protocol = getattr(found, "_is_protocol", False)
+    opaque = found is Any or len(options_of(annotation)) > 1 or is_protocol
     return found if isinstance(found, type) and not opaque else None
 
 

@@ -9,6 +9,7 @@ from tailrace.profile import Profile
 
 
 def origin_of(target: object, home: Mapping[str, Any], profile: Profile) -> Origin:
+    profile = profile.original or profile
     target_name, target_root = _locate(target, home)
     profile_name, profile_root = _locate(profile, profile.home)
     roots = dict.fromkeys(root for root in (target_root, profile_root) if root)

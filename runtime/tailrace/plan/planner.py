@@ -49,7 +49,9 @@ class _Planner:
         self.profile = profile
         self.execution = profile.execution if profile else Execution()
         self.problems = Problems(blueprint.id)
-        self.catalogue = Catalogue(profile and profile.resources, profile.name if profile else "")
+        self.catalogue = (
+            Catalogue(profile.resources, profile.name) if profile else Catalogue(None, "")
+        )
         self.calls: dict[Call, None] = {}
         self.works: dict[str, Work] = {}
         # A node can stand in a flow many times, and is looked at once.

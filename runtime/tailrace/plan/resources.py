@@ -140,7 +140,8 @@ class Catalogue:
             resolve = partial(provider.resolve, provider.resource_type)
             call = self.call(partial(resolve, context=context), ())
             label = f"{provider.name or type(provider).__name__} {provider.version}".strip()
-            options, types = {"binding": options}, {}
+            options = {"binding": options}
+            types: dict[str, Any] = {}
             health_check = provider.check_health  # type: ignore[assignment]
         else:
             call, types = self._call_provider(provider, options, where)

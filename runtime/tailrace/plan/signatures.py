@@ -107,7 +107,8 @@ def resolve(annotation: Any, *namespaces: Mapping[str, Any]) -> Any:
     scope = ChainMap[str, Any](*namespaces, vars(builtins), _Unknown())  # type: ignore[arg-type]
     while isinstance(annotation, str | ForwardRef):
         try:
-            annotation = eval(getattr(annotation, "__forward_arg__", annotation), {}, scope)
+            text = annotation if isinstance(annotation, str) else annotation.__forward_arg__
+            annotation = eval(text, {}, scope)
         except (AttributeError, TypeError, SyntaxError):
             return Any
     return Any if annotation is EMPTY else NoneType if annotation is None else annotation

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from functools import partial
 from threading import Lock
 
-from tailrace.current import CURRENT, Current
+from tailrace.whereabouts import CURRENT, Current
 from tailrace.errors import ConfigurationError, PermanentError, TransientError
 from tailrace.extras import require
 from tailrace.providers.http import HttpClient, host_of, parse_url

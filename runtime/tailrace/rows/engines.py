@@ -84,7 +84,7 @@ def _scan_of(value: Any, contract: Contract) -> Scan | None:
     if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
         return _scan_of_pandas(value, contract)
     if hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__"):
-        import pyarrow  # type: ignore[import-untyped]
+        import pyarrow
 
         return Scan(pl.DataFrame(pyarrow.table(value)).lazy())
     return None

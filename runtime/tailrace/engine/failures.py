@@ -1,0 +1,124 @@
+"""Turns an exception into what the log may hold: classified, trimmed and masked."""
+
+import linecache
+import os
+from collections.abc import Iterator, Mapping
+from itertools import dropwhile, islice
+from pathlib import PurePath
+from traceback import walk_tb
+from types import FrameType
+from typing import Any
+
+from tailrace.cells import without_cells
+from tailrace.core.records import Category, Cause, ErrorInfo
+from tailrace.secrets import mask
+
+LONGEST_MESSAGE = 4000
+MOST_FRAMES = 30
+MOST_CAUSES = 10
+
+# By package and class name, so that no library is imported for it. The nearest base class counts.
+_CLASSES: dict[Category, str] = {
+    "contract": "tailrace_contracts.ContractError",
+    "transient": """tailrace.TransientError builtins.BlockingIOError psycopg.TransactionRollback
+        psycopg.DeadlockDetected psycopg.SerializationFailure psycopg.LockNotAvailable""",
+    "transient-network": """builtins.ConnectionError socket.gaierror urllib.URLError
+        httpx.TransportError requests.ConnectionError aiohttp.ClientConnectionError
+        redis.ConnectionError psycopg.OperationalError botocore.ConnectionError""",
+    "timeout": """builtins.TimeoutError trio.TooSlowError httpx.TimeoutException requests.Timeout
+        redis.TimeoutError""",
+    "bug": """builtins.TypeError builtins.NameError builtins.AttributeError builtins.LookupError
+        builtins.AssertionError builtins.NotImplementedError builtins.ImportError
+        builtins.SyntaxError builtins.RecursionError polars.ColumnNotFoundError polars.SchemaError
+        polars.DuplicateError polars.InvalidOperationError duckdb.ProgrammingError""",
+    "permanent": """tailrace.PermanentError tailrace.TailraceError builtins.FileNotFoundError
+        builtins.PermissionError builtins.IsADirectoryError builtins.NotADirectoryError
+        builtins.SystemExit builtins.KeyboardInterrupt""",
+}
+_CATEGORY_OF = {name: category for category, names in _CLASSES.items() for name in names.split()}
+
+_OURS = ("tailrace", "tailrace_contracts", "tailrace_otel")
+_CALLED_BY_US = ("polars", "pyarrow", "narwhals", "trio", "psycopg", "sqlalchemy", "botocore")
+_STANDARD_LIBRARY = str(PurePath(os.__file__).parent)
+
+
+class Failure(Exception):
+    """An error that has been described already."""
+
+    def __init__(self, error: ErrorInfo) -> None:
+        super().__init__(str(error))
+        self.error = error
+
+
+def describe(error: BaseException, categories: Mapping[Any, Category]) -> ErrorInfo:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    if isinstance(error, Failure):
+        return error.error
+    return ErrorInfo(
+        type=type(error).__name__,
+        message=_message(error),
+        category=_classify(error, categories),
+        causes=tuple(
+            Cause(type(cause).__name__, _message(cause))
+            for cause in islice(_causes(error), MOST_CAUSES)
+        ),
+        traceback=_traceback(error),
+    )
+
+
+def _classify(error: BaseException, categories: Mapping[Any, Category]) -> Category:
+    link: BaseException | None = error
+    for _ in range(MOST_CAUSES):
+        bases = type(link).__mro__
+        if chosen := next((categories[base] for base in bases if base in categories), None):
+            return chosen
+        status = getattr(getattr(link, "response", None), "status_code", None)
+        if isinstance(status, int) and status >= 400:
+            return "transient" if status >= 500 or status in (408, 425, 429) else "permanent"
+        for base in bases:
+            if known := _CATEGORY_OF.get(f"{_package(base.__module__)}.{base.__name__}"):
+                return known
+        if not (link := link and link.__cause__):
+            break
+    return "unknown"
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        yield from error.exceptions
+    while cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        yield (error := cause)
+
+
+def _message(error: BaseException) -> str:
+    try:
+        text = mask(without_cells(error)).encode(errors="backslashreplace").decode()
+    except Exception:
+        return "(Its __str__ raised an error.)"
+    return text if len(text) <= LONGEST_MESSAGE else f"{text[:LONGEST_MESSAGE]} ..."
+
+
+def _traceback(error: BaseException) -> str:
+    frames = (each for each in walk_tb(error.__traceback__) if _package_of(each[0]) not in _OURS)
+    lines = []
+    for frame, number in list(dropwhile(_is_plumbing, frames))[-MOST_FRAMES:]:
+        code = frame.f_code
+        lines.append(f'File "{code.co_filename}", line {number}, in {code.co_name}')
+        if source := linecache.getline(code.co_filename, number).strip():
+            lines.append(f"  {source}")
+    return mask("\n".join(lines))
+
+
+def _is_plumbing(entry: tuple[FrameType, int]) -> bool:
+    file = entry[0].f_code.co_filename
+    standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in file
+    return standard or _package_of(entry[0]) in _CALLED_BY_US
+
+
+def _package_of(frame: FrameType) -> str:
+    return _package(frame.f_globals.get("__name__"))
+
+
+def _package(module: object) -> str:
+    return str(module).partition(".")[0].lstrip("_")

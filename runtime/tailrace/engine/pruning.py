@@ -1,0 +1,86 @@
+"""Drops the events and files of finished runs, and keeps the outcome of each id."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from tailrace.core.graph import Graph
+from tailrace.core.records import Status
+from tailrace.core.replay import replay
+from tailrace.core.state import key_of
+from tailrace.engine import values
+from tailrace.engine.checkpoints import Checkpoints
+from tailrace.engine.clock import CLOCK
+from tailrace.engine.passing import Passing
+from tailrace.errors import RunRefused
+from tailrace.log import Log
+from tailrace.plan.code import digest
+
+LARGEST_KEPT_VALUE = 4096
+
+
+class Remains(msgspec.Struct, frozen=True, kw_only=True):
+    """What is left of a pruned run. This is a file format."""
+
+    status: Status
+    identity: dict[str, str]
+    params: dict[str, str]
+    value: str | None  # None unless it is small.
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        return msgspec.json.decode(text, type=cls)
+
+
+def identity_of(value: str | None, params: Mapping[str, str], graph: Graph) -> dict[str, str]:
+    """What must be the same for a request to mean the same run, in the words of a refusal."""
+    identity = {"set of params": digest(sorted(params.items()))}
+    if value is not None:
+        identity["input"] = digest(value)
+    for step in graph.steps:
+        if step.kind == "load" and step.location and not step.location.startswith("function "):
+            identity[f"destination for step {step.id!r}"] = step.location
+    return identity
+
+
+def prune(log: Log, folder: Path, *, older_than: timedelta, failed: bool) -> list[str]:
+    """Returns the ids of the runs that it pruned."""
+    cutoff = CLOCK.get().now() - older_than
+    statuses = ("succeeded", "failed", "cancelled") if failed else ("succeeded",)
+    pruned = []
+    for listed in log.runs():
+        if listed.status not in statuses or not listed.finished_at or listed.finished_at > cutoff:
+            continue
+        if listed.remains is None and prune_run(log, folder, listed.run_id, statuses):
+            pruned.append(listed.run_id)
+    if pruned:
+        log.compact()
+    return pruned
+
+
+def prune_run(log: Log, folder: Path, run_id: str, statuses: tuple[str, ...]) -> bool:
+    try:
+        record = log.claim(run_id)
+    except RunRefused:  # It has been resumed since it was listed.
+        return False
+    try:
+        if record is None or record.status not in statuses or record.remains is not None:
+            return False
+        state = replay(log.read(run_id))
+        assert state.status is not None
+        value = Passing(state).result() if state.status == "succeeded" else "null"
+        remains = Remains(
+            status=state.status,
+            identity=identity_of(state.started.value, state.started.params, state.graph),
+            params=state.started.params,
+            value=None if len(value) > LARGEST_KEPT_VALUE or values.has_frames(value) else value,
+        )
+        # Files first: a run that has lost them can be pruned again, or can make them anew.
+        Checkpoints(folder, key_of(record.pipeline_id, run_id)).sweep()
+        log.prune(run_id, msgspec.json.encode(remains).decode())
+        return True
+    finally:
+        log.release(run_id)

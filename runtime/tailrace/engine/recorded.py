@@ -1,0 +1,55 @@
+"""Reads runs back. Nothing here starts a loop, imports user code or writes."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tailrace.core.events import Event, RunResumed, RunStarted
+from tailrace.core.records import Origin
+from tailrace.core.replay import replay
+from tailrace.engine.pruning import Remains
+from tailrace.engine.result import RunResult
+from tailrace.errors import ConfigurationError, LogError, RunRefused
+from tailrace.log import Log, RunRecord, codec
+
+
+def require(log: Log, run_id: str) -> RunRecord:
+    record = log.find(run_id)
+    if record is None:
+        raise RunRefused(
+            f"There is no run {run_id!r} in this log. List the runs with `tailrace runs`, or name "
+            "another state folder."
+        )
+    return record
+
+
+def origin_of(log: Log, run_id: str) -> Origin:
+    """Where the code was when the run last started or resumed."""
+    if require(log, run_id).remains is not None:
+        raise RunRefused(f"Run {run_id!r} has finished and been pruned. Only its outcome is left.")
+    openings = (each for each in log.read(run_id) if isinstance(each, RunStarted | RunResumed))
+    origins = [opening.origin for opening in openings]
+    return next((origin for origin in reversed(origins) if origin.target), origins[-1])
+
+
+def from_log(log: Log, run_id: str, folder: Path, until: int | None = None) -> RunResult[Any]:
+    record = require(log, run_id)
+    if record.remains is not None:
+        return RunResult(run_id, record.pipeline_id, Remains.decode(record.remains), (), folder)
+    return _fold(log.read(run_id), folder, until)
+
+
+def from_file(path: os.PathLike[str], folder: Path, until: int | None = None) -> RunResult[Any]:
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        reason = getattr(error, "strerror", "it is not UTF-8 text. Save it as that")
+        raise LogError(f"The exported log {os.fspath(path)} cannot be read: {reason}.") from None
+    return _fold(codec.from_lines(text.encode().splitlines(), os.fspath(path)), folder, until)
+
+
+def _fold(events: Sequence[Event], folder: Path, until: int | None) -> RunResult[Any]:
+    if until is not None and not 1 <= until <= len(events):
+        raise ConfigurationError(f"The run has events 1 to {len(events)}, and so no event {until}.")
+    return RunResult.of(replay(events[:until]), events[:until], folder)

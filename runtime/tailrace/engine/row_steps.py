@@ -1,0 +1,156 @@
+"""Attempts at the steps that handle rows: extracts, transformations and loads."""
+
+from collections.abc import Mapping, Sequence
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from tailrace import rows
+from tailrace.assets import Delivery, Scan
+from tailrace.core.events import QuarantineStarted
+from tailrace.core.graph import Port
+from tailrace.core.records import Rows
+from tailrace.engine.activity import Activity
+from tailrace.engine.attempts import Fields
+from tailrace.engine.run import Run
+from tailrace.plan.blueprint import Feed, Intake
+from tailrace.plan.model import PlannedStep, RowWork
+from tailrace_contracts import ContractError, rejects_contract
+
+Session = dict[str, object]  # What the conversions of one attempt share.
+
+
+async def attempt(activity: Activity) -> Fields:
+    planned = activity.planned
+    work = _work(planned)
+    if planned.kind == "load":
+        key = activity.task.idempotency_key
+        return {"written": await _write(activity, planned, work.intakes[0], key)}
+    if planned.call is None:
+        return await activity.block(_read, activity)
+    session: Session = {}
+    inputs = await activity.block(_inputs, activity.run, work, work.intakes, session)
+    returned = await activity.call(planned.call, **inputs)
+    return {"outputs": await activity.block(_check_returned, activity, returned, session)}
+
+
+async def quarantine(activity: Activity, command: QuarantineStarted) -> Fields:
+    contract = rejects_contract(_work(activity.planned).outputs[command.port])
+    feed = Feed(Port(activity.planned.id, command.port, invalid=True), contract)
+    key = f"{activity.task.idempotency_key} {command.port} {command.binding}"
+    load = activity.run.plan.quarantines[command.binding]
+    await _write(activity, load, Intake("rows", contract, (feed,)), key)
+    return {}
+
+
+def _work(planned: PlannedStep) -> RowWork:
+    assert planned.rows is not None
+    return planned.rows
+
+
+def _read(activity: Activity) -> Fields:
+    source = activity.run.assets.sources[activity.planned.step.asset or ""]
+    ((name, contract),) = _work(activity.planned).outputs.items()
+    version = source.version()  # First, so that a change during the read shows on resume.
+    with activity.run.checkpoints.scratch() as scratch:
+        checked = _check(activity, name, source.read(contract, scratch))
+    return {"outputs": {name: checked}, "source_version": version}
+
+
+def _inputs(run: Run, work: RowWork, intakes: Sequence[Intake], session: Session) -> dict[str, Any]:
+    inputs: dict[str, Any] = dict.fromkeys(intake.name for intake in intakes)
+    for intake in intakes:
+        if intake.feeds:
+            frame, _ = _gather(run, intake)
+            wanted = work.annotations[intake.name]
+            inputs[intake.name] = rows.to_engine(
+                frame, intake.contract, work.engine, wanted, session=session, name=intake.name
+            )
+    return inputs
+
+
+def _gather(run: Run, intake: Intake) -> tuple[pl.LazyFrame, Path | None]:
+    """The rows of an input and, if they are exactly those of one checkpoint, that file."""
+    frames = []
+    for feed in intake.feeds:
+        file = run.checkpoints.state_folder / run.passing.rows(feed.port)[0].path
+        stored = rows.scan(file)
+        frames.append(rows.conform(stored, feed.contract, intake.contract))
+    if len(frames) > 1:
+        return pl.concat(frames), None
+    return frames[0], file if frames[0] is stored else None
+
+
+def _check_returned(activity: Activity, returned: Any, session: Session) -> dict[str, Rows]:
+    outputs = _work(activity.planned).outputs
+    return {
+        name: _check(activity, name, rows.from_engine(value, outputs[name], session=session))
+        for name, value in _by_output(activity.planned, returned).items()
+    }
+
+
+def _by_output(planned: PlannedStep, returned: Any) -> dict[str, Any]:
+    names = list(_work(planned).outputs)
+    if hasattr(returned, "_asdict"):
+        returned = returned._asdict()
+    if isinstance(returned, Mapping) and returned.keys() == set(names):
+        return {name: returned[name] for name in names}
+    if len(names) == 1:
+        return {names[0]: returned}
+    if isinstance(returned, tuple) and len(returned) == len(names):
+        return dict(zip(names, returned, strict=True))
+    raise ContractError(
+        f"{planned.step.name} has the outputs {', '.join(names)}. Return a dict with exactly those "
+        f"keys, or a tuple in that order, not this {type(returned).__name__}."
+    )
+
+
+def _check(activity: Activity, name: str, scans: Sequence[Scan]) -> Rows:
+    run, work, step_id = activity.run, _work(activity.planned), activity.planned.id
+    owner = f"{activity.task.key}.{list(work.outputs).index(name)}"
+    with run.checkpoints.scratch() as scratch:
+        valid = scratch / f"valid{_suffix(run, Port(step_id, name))}"
+        invalid = scratch / f"invalid{_suffix(run, Port(step_id, name, invalid=True))}"
+        contract = work.outputs[name]
+        tally = rows.check(scans, contract, work.gates[name], valid_to=valid, invalid_to=invalid)
+        return Rows(
+            contract=contract.name,
+            valid=run.checkpoints.adopt(valid, f"{owner}.valid"),
+            invalid=run.checkpoints.adopt(invalid, f"{owner}.invalid"),
+            valid_count=tally.valid_count,
+            invalid_count=tally.invalid_count,
+            reasons=tally.reasons,
+            examples=tally.examples,
+            failed_gates=tally.failed_gates,
+        )
+
+
+def _suffix(run: Run, port: Port) -> str:
+    """Rows are stored in the format of the load that takes them, which can then link the file."""
+    for dependant in run.state.graph.dependants.get(port.step, ()):
+        load = run.plan.by_id[dependant]
+        sink = run.assets.sinks.get(load.step.asset or "") if load.kind == "load" else None
+        if sink and [feed.port for feed in _work(load).intakes[0].feeds] == [port]:
+            return sink.checkpoint_suffix
+    return ".arrow"
+
+
+async def _write(activity: Activity, load: PlannedStep, intake: Intake, key: str) -> int:
+    run = activity.run
+    if load.call is None:
+        await activity.block(_publish, activity, load.step.asset, intake, key)
+    else:
+        inputs = await activity.block(_inputs, run, _work(load), [intake], {})
+        await activity.call(load.call, inputs[intake.name])
+    return sum(run.passing.rows(feed.port)[1] for feed in intake.feeds)
+
+
+def _publish(activity: Activity, asset: str, intake: Intake, key: str) -> None:
+    run = activity.run
+    # With the start time, since another state folder may have seen the same run id.
+    unique = blake2b(f"{key} {run.state.started.at}".encode(), digest_size=16).hexdigest()
+    with run.assets.sinks[asset].stage(Delivery(*_gather(run, intake), unique)) as staged:
+        activity.commit()
+        staged.publish()

@@ -1,0 +1,184 @@
+"""Which resources are open for whom: a scope caches them, and a lease keeps those in use open."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+import trio
+
+from tailrace.core.records import ErrorInfo
+from tailrace.core.state import State, Task
+from tailrace.engine.held import Held
+from tailrace.engine.loops import Loop, settled
+from tailrace.errors import TailraceError
+from tailrace.plan.model import Binding, Plan
+
+
+class Scope:
+    def __init__(self) -> None:
+        self._held: dict[object, Held] = {}  # In the order in which they were opened.
+        self._lock = threading.Lock()
+
+    def share(self, key: object, make: Callable[[], Held]) -> Held:
+        """The resource under a key, retained for the caller. One that failed is opened afresh."""
+        with self._lock:
+            held = self._held.get(key)
+            if fresh := held is None or (held.opened.done() and held.opened.exception()):
+                self._held.pop(key, None)
+                held = self._held[key] = make()
+                held.retain()
+            assert held is not None
+            held.retain()
+        if fresh:
+            held.open()
+        return held
+
+    def closing(self, error: BaseException | None = None) -> Iterator[Held]:
+        """Let go of each resource, last opened first. Wait for each that this yields to close."""
+        while self._held:
+            held = self._held.popitem()[1]
+            held.release(error)
+            if held.is_closing and held.opened.done():
+                yield held
+
+    def let_go(self, error: BaseException | None = None) -> None:
+        """Close them all without waiting. Each still outlasts those that depend on it."""
+        for _ in self.closing(error):
+            pass
+
+    async def close(self, error: BaseException | None = None) -> list[ErrorInfo]:
+        errors = []
+        try:
+            for held in self.closing(error):
+                await settled(held.closed)
+                errors.append(held.closed.result())
+        finally:
+            self.let_go(error)
+        return [error for error in errors if error]
+
+
+class RunScopes:
+    """All the scopes that one run can see."""
+
+    def __init__(self, plan: Plan, state: State, shared: Scope, loop: Callable[[], Loop]) -> None:
+        self.plan = plan
+        self.loop = loop
+        self._state = state
+        self._shared = shared
+        self._scopes: dict[object, Scope] = {}
+        self._open: dict[Held, None] = {}
+        self._regions: dict[str, list[str]] | None = None
+
+    def share(self, binding: Binding, lease: Lease) -> Held:
+        assert binding.call is not None
+        dependencies = {key: lease.held[name] for key, name in binding.call.resources.items()}
+
+        def make() -> Held:
+            held = Held(binding, dependencies, self.plan.profile.execution, self.loop)
+            if binding.scope != "runtime":
+                self._open[held] = None
+                held.closed.add_done_callback(lambda _: self._open.pop(held))
+            return held
+
+        if binding.scope == "attempt":
+            return lease.own.share(binding.name, make)
+        if binding.scope == "runtime":
+            # What was opened on one loop is of no use on another.
+            loop = self.loop().native if binding.call.is_async else None
+            return self._shared.share((binding.name, loop), make)
+        key: object = None
+        if binding.scope != "run":
+            key = (binding.scope == "region" and self._region_of(lease.task)) or lease.task
+        return self._scopes.setdefault(key, Scope()).share(binding.name, make)
+
+    async def close_after(self, task: Task) -> list[ErrorInfo]:
+        """Close the scopes that end with a task."""
+        errors = []
+        if scope := self._scopes.pop(task, None):
+            unfinished = task.result is None and task is not self._state.root
+            errors += await scope.close(Undone() if unfinished else None)
+        region = self._region_of(task)
+        if region in self._scopes and region and self._is_over(*region):
+            errors += await self._scopes.pop(region).close()
+        return errors + await self.close_all() if task is self._state.root else errors
+
+    async def close_all(self) -> list[ErrorInfo]:
+        errors = []
+        try:
+            for key in sorted(self._scopes, key=lambda key: key is None):
+                errors += await self._scopes.pop(key).close()
+        finally:
+            while self._scopes:
+                self._scopes.popitem()[1].let_go()
+        if self._state.stop and self._state.stop[0] == "cancelled":
+            errors += await self._take_from_stragglers()
+        return errors
+
+    async def _take_from_stragglers(self) -> list[ErrorInfo]:
+        """The process may be about to end, so these cannot wait until their threads return."""
+        remaining = [held for held in list(self._open) if held.opened.done()][::-1]
+        with trio.move_on_after(self.plan.profile.execution.grace_seconds / 2):
+            for held in remaining:
+                await settled(held.closed)
+        for held in remaining:
+            held.close()
+            await settled(held.closed)
+        return [error for held in remaining if (error := held.closed.result())]
+
+    def _region_of(self, task: Task) -> tuple[str, tuple[int, ...]] | None:
+        region = self.plan.by_id[task.step_id].region
+        return (region, task.item) if region else None
+
+    def _is_over(self, region: str, item: tuple[int, ...]) -> bool:
+        if self._regions is None:
+            self._regions = {}
+            for planned in self.plan.steps:
+                self._regions.setdefault(planned.region or "", []).append(planned.id)
+        tasks = (self._state.tasks.get((step, item)) for step in reversed(self._regions[region]))
+        return all(not task or task.phase in ("teardown", "finish", "done") for task in tasks)
+
+
+class Undone(TailraceError):
+    """Raised inside a provider whose attempt or step did not succeed, so that it can roll back."""
+
+    def __init__(self) -> None:
+        super().__init__("The work that used this resource did not succeed.")
+
+
+class Lease:
+    """The resources that one attempt or callback has asked for."""
+
+    def __init__(self, scopes: RunScopes, task: Task) -> None:
+        self.task = task
+        self.own = Scope()
+        self.held: dict[str, Held | Binding] = {}
+        self._scopes = scopes
+        self._ended = False
+
+    def opening(self, name: str) -> Iterator[Future[Any]]:
+        """Open a resource after those it depends on. Wait for each future that this yields."""
+        binding = self._scopes.plan.available[name]
+        if name not in self.held:
+            if self._ended:
+                raise TailraceError(
+                    f"The resource {name!r} was asked for after its callback ended."
+                )
+            for dependency in binding.call.resources.values() if binding.call else ():
+                yield from self.opening(dependency)
+            self.held[name] = self._scopes.share(binding, self) if binding.call else binding
+        if isinstance(held := self.held[name], Held):
+            yield held.opened
+            held.opened.result()
+
+    def value(self, name: str) -> Any:
+        held = self.held[name]
+        return held.opened.result() if isinstance(held, Held) else held.value
+
+    def end(self) -> None:
+        self._ended = True
+        while self.held:
+            if isinstance(held := self.held.popitem()[1], Held):
+                held.release()

@@ -1,0 +1,154 @@
+"""Worker threads. They are daemons, so one that never returns cannot block exit."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import Context, ContextVar, copy_context
+from typing import Any, Generic, TypeVar
+
+import trio
+from trio.lowlevel import Abort
+
+T = TypeVar("T")
+
+IDLE_SECONDS = 10
+
+
+class Workers:
+    """One queue, and as many threads as there are jobs that block.
+
+    Only one thread is called at a time, and it calls the next if it leaves jobs behind. So a burst
+    of quick jobs is drained by whichever thread is awake, and a slow job holds up no other.
+    """
+
+    def __init__(self) -> None:
+        self.forget_threads()
+
+    def forget_threads(self) -> None:
+        self._jobs: deque[Callable[[], None]] = deque()
+        self._idle: list[threading.Lock] = []
+        self._lock = threading.Lock()
+        self._calling = False
+
+    def submit(self, job: Callable[[], None]) -> None:
+        with self._lock:
+            self._jobs.append(job)
+            self._call_a_thread()
+
+    def _call_a_thread(self) -> None:
+        if self._jobs and not self._calling:
+            if self._idle:
+                self._idle.pop().release()
+            else:
+                threading.Thread(target=self._work, name="tailrace-worker", daemon=True).start()
+            self._calling = True
+
+    def _work(self) -> None:
+        bell = threading.Lock()
+        bell.acquire()
+        while True:
+            self._drain(bell)
+            if not bell.acquire(timeout=IDLE_SECONDS):
+                with self._lock:
+                    if not bell.acquire(blocking=False):
+                        self._idle.remove(bell)
+                        return
+
+    def _drain(self, bell: threading.Lock) -> None:
+        called = True
+        while True:
+            with self._lock:
+                if called:
+                    self._calling = called = False
+                if not self._jobs:
+                    self._idle.append(bell)
+                    return
+                job = self._jobs.popleft()
+                self._call_a_thread()
+            job()
+
+
+_shared = Workers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_shared.forget_threads)
+
+WORKERS = ContextVar("tailrace.workers", default=_shared)
+
+
+def in_background(context: Context, function: Callable[..., T], *args: Any) -> Future[T]:
+    future: Future[T] = Future()
+
+    def job() -> None:
+        try:
+            future.set_result(context.run(function, *args))
+        except BaseException as error:
+            future.set_exception(error)
+
+    context.get(WORKERS, _shared).submit(job)
+    return future
+
+
+class Abandoned(BaseException):
+    """Ends a job whose result nobody waits for any more."""
+
+
+class Job(Generic[T]):
+    """A blocking call that a trio task waits for. If the task is cancelled, it runs on alone."""
+
+    __slots__ = ("_args", "_error", "_fate", "_function", "_result", "straggler")
+    _result: T
+
+    def __init__(self, function: Callable[..., T], *args: Any) -> None:
+        self._function, self._args = function, args
+        self._error: BaseException | None = None
+        self._fate: dict[None, Future[None] | None] = {}  # `setdefault` settles the race for it.
+        self.straggler: Future[None] | None = None
+        """Set if the job was abandoned, and done when its thread returns."""
+
+    def commit(self) -> None:
+        """From the thread: pass the point of no return, after which the task must wait."""
+        if self._fate.setdefault(None, None):
+            raise Abandoned
+
+    async def run(self, *, abandonable: bool = True) -> T:
+        context, task = copy_context(), trio.lowlevel.current_task()
+        token = trio.lowlevel.current_trio_token()
+
+        def job() -> None:
+            try:
+                if not self._fate:
+                    self._result = context.run(self._function, *self._args)
+            except BaseException as error:
+                self._error = error
+            if straggler := self._fate.setdefault(None, None):
+                straggler.set_result(None)
+            else:
+                with suppress(trio.RunFinishedError):
+                    token.run_sync_soon(trio.lowlevel.reschedule, task)
+
+        WORKERS.get().submit(job)
+        await trio.lowlevel.wait_task_rescheduled(self._abandon if abandonable else _keep_waiting)
+        if self._error is not None:
+            try:
+                raise self._error
+            finally:
+                self._error = None  # Its traceback refers to this job.
+        return self._result
+
+    def _abandon(self, _: object) -> Abort:
+        self.straggler = self._fate.setdefault(None, Future())
+        return Abort.SUCCEEDED if self.straggler else Abort.FAILED
+
+
+def _keep_waiting(_: object) -> Abort:
+    return Abort.FAILED
+
+
+async def to_completion(function: Callable[..., T], *args: Any) -> T:
+    """Make a blocking call of our own, which cancellation does not cut short."""
+    return await Job(function, *args).run(abandonable=False)
