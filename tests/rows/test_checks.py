@@ -132,7 +132,7 @@ def test_defaults_fill_absent_columns_and_empty_cells_but_hide_no_fault(bench):
     class Line(Data):
         sku: Annotated[str, Alias("Article no")]
         quantity: int = msgspec.field(default=1, name="qty")
-        tags: list[str] = []  # noqa: RUF012
+        tags: list[str] = []
 
     checked = bench.read("article NO,qty\na,\nb,x\nc,3\n", Line)
     assert checked.valid.rows() == [("a", 1, []), ("c", 3, [])]
