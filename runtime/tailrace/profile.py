@@ -15,6 +15,7 @@ from tailrace.core.graph import Policy
 from tailrace.core.records import Category
 from tailrace.errors import ConfigurationError, suggest
 from tailrace.options import parse_options, refuse_unknown
+from tailrace.secrets import Secret
 
 A_YEAR = 366 * 24 * 3600
 Count = Annotated[int, Meta(ge=1)]
@@ -54,6 +55,7 @@ class Execution(Struct, frozen=True, kw_only=True):
 class _Settings(Struct, frozen=True, kw_only=True):
     name: str
     state: Any
+    log: Any
     orchestrator: Literal["local-python"]
     dataframe_engine: Engine
     execution: dict[str, Any]
@@ -70,6 +72,7 @@ class Profile:
         *,
         name: str = "default",
         state: str | os.PathLike[str] | None = None,
+        log: str | Secret | None = None,
         orchestrator: Literal["local-python"] = "local-python",
         dataframe_engine: Engine = "polars",
         execution: Mapping[str, Any] | None = None,
@@ -83,6 +86,7 @@ class Profile:
         self._given: dict[str, Any] = {
             "name": name,
             "state": state,
+            "log": log,
             "orchestrator": orchestrator,
             "dataframe_engine": dataframe_engine,
             "execution": execution or {},
@@ -93,6 +97,8 @@ class Profile:
         settings = parse_options(_Settings, self._given, where)
         if not isinstance(state, str | os.PathLike | None):
             raise ConfigurationError(f"{where}: `state` is the path of a folder, not {state!r}.")
+        if log is not None and not isinstance(log, Secret):
+            check_log_url(log, f"{where}: `log`")
         self.name = name
         self.orchestrator = orchestrator
         self.dataframe_engine = dataframe_engine
@@ -101,7 +107,7 @@ class Profile:
         self.resources = _bindings(settings.resources, f"{where}: resource", '{"provider": ...}')
         self.metadata = MappingProxyType(settings.metadata)
         self.home: Mapping[str, Any] = sys._getframe(1).f_globals
-        self.original: Profile | None = None  # Set if this differs from it only in `state`.
+        self.original: Profile | None = None  # Set if this differs from it only in where it stores.
         # How to load it again, if no module holds it: a file's path, or "" for the defaults.
         plain = dataframe_engine == "polars" and not (execution or assets or resources)
         self.reference: str | None = "" if plain else None
@@ -110,6 +116,11 @@ class Profile:
     def state(self) -> Path:
         """The folder that holds the log and the checkpoints."""
         return state_folder(self._given["state"])
+
+    @property
+    def log(self) -> str | Secret | None:
+        """The URL of a PostgreSQL log. None: the log is in the state folder."""
+        return self._given["log"] or os.environ.get("TAILRACE_LOG") or None
 
     def replace(self, **changes: Any) -> Profile:
         """A copy with some settings changed. Mappings are merged, one level deep."""
@@ -121,9 +132,11 @@ class Profile:
         copy.home = sys._getframe(1).f_globals
         return copy
 
-    def stored_in(self, state: str | os.PathLike[str]) -> Profile:
-        """The same profile, still known by its name, with another state folder."""
-        copy = self.replace(state=state)
+    def stored_in(
+        self, state: str | os.PathLike[str] | None, log: str | Secret | None = None
+    ) -> Profile:
+        """The same profile, still known by its name, with another state folder, log or both."""
+        copy = self.replace(state=state or self._given["state"], log=log or self._given["log"])
         copy.original = self.original or self
         return copy
 
@@ -136,6 +149,15 @@ class Profile:
 
 def state_folder(given: str | os.PathLike[str] | None = None) -> Path:
     return Path(given or os.environ.get("TAILRACE_STATE") or ".tailrace").expanduser().absolute()
+
+
+def check_log_url(url: object, what: str) -> str:
+    if isinstance(url, str) and url.startswith(("postgresql://", "postgres://")):
+        return url
+    raise ConfigurationError(  # It is not quoted, since it may hold a password.
+        f"{what} must be a URL that starts with postgresql://, or a Secret that holds one. "
+        "Leave it out to keep the log in the state folder."
+    )
 
 
 def _bindings(given: dict[str, Any], what: str, example: str) -> Mapping[str, Mapping[str, Any]]:

@@ -1,11 +1,19 @@
 """Where events are kept."""
 
+from tailrace.extras import require
 from tailrace.log.base import Log, RunRecord
 from tailrace.log.sqlite import SqliteLog
-from tailrace.profile import Profile
+from tailrace.profile import Profile, check_log_url
+from tailrace.secrets import Secret, replace_secrets
 
 __all__ = ["Log", "RunRecord", "SqliteLog", "open_log"]
 
 
 def open_log(profile: Profile, *, read_only: bool = False) -> Log:
-    return SqliteLog(profile.state, read_only=read_only)
+    if profile.log is None:
+        return SqliteLog(profile.state, read_only=read_only)
+    url = check_log_url(replace_secrets(profile.log, Secret.reveal), "The log")
+    require("psycopg", "postgresql")
+    from tailrace.log.postgresql import PostgresqlLog
+
+    return PostgresqlLog(url, read_only=read_only)
