@@ -13,5 +13,5 @@ def _isolated(tmp_path, monkeypatch):
     folder = tmp_path.with_name(f"{tmp_path.name}-work")
     folder.mkdir()
     monkeypatch.chdir(folder)
-    for name in [name for name in os.environ if name.startswith(("TAILRACE_STATE", "OTEL_"))]:
+    for name in [name for name in os.environ if name.startswith(("TAILRACE_STATE", "TAILRACE_LOG", "OTEL_"))]:
         monkeypatch.delenv(name)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from functools import partial
+from math import inf
 from typing import Any, TypeVar
 
 import trio
@@ -70,7 +71,9 @@ class Activity:
     async def block(self, function: Callable[..., T], *args: Any) -> T:
         job = self._job = Job(function, *args)
         try:
-            return await job.run()
+            if trio.current_effective_deadline() == -inf:
+                await trio.lowlevel.checkpoint()
+            return await job.run(alone=len(self.run.state.active) == 1)
         finally:
             self.straggler = job.straggler
 

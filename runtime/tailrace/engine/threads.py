@@ -9,7 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, Literal, TypeVar
 
 import trio
 from trio.lowlevel import Abort
@@ -25,6 +26,9 @@ class Workers:
     Only one thread is called at a time, and it calls the next if it leaves jobs behind. So a burst
     of quick jobs is drained by whichever thread is awake, and a slow job holds up no other.
     """
+
+    moment_seconds = 0.0003
+    """How long a loop may block for a job, rather than be woken when it is done."""
 
     def __init__(self) -> None:
         self.forget_threads()
@@ -106,33 +110,43 @@ class Job(Generic[T]):
     def __init__(self, function: Callable[..., T], *args: Any) -> None:
         self._function, self._args = function, args
         self._error: BaseException | None = None
-        self._fate: dict[None, Future[None] | None] = {}  # `setdefault` settles the race for it.
+        # The thread and the task race to say how it goes, and `setdefault` picks one winner.
+        self._fate: dict[Literal["abandoned", "parked"], Any] = {}
         self.straggler: Future[None] | None = None
         """Set if the job was abandoned, and done when its thread returns."""
 
     def commit(self) -> None:
         """From the thread: pass the point of no return, after which the task must wait."""
-        if self._fate.setdefault(None, None):
+        if self._fate.setdefault("abandoned", None):
             raise Abandoned
 
-    async def run(self, *, abandonable: bool = True) -> T:
-        context, task = copy_context(), trio.lowlevel.current_task()
-        token = trio.lowlevel.current_trio_token()
+    async def run(self, *, abandonable: bool = True, alone: bool = False) -> T:
+        """`alone` says that the run has no other work in flight."""
+        context, workers, returned = copy_context(), WORKERS.get(), threading.Lock()
 
         def job() -> None:
             try:
-                if not self._fate:
+                if not self._fate.get("abandoned"):
                     self._result = context.run(self._function, *self._args)
             except BaseException as error:
                 self._error = error
-            if straggler := self._fate.setdefault(None, None):
+            if straggler := self._fate.setdefault("abandoned", None):
                 straggler.set_result(None)
-            else:
+            elif wake := self._fate.setdefault("parked", None):
                 with suppress(trio.RunFinishedError):
-                    token.run_sync_soon(trio.lowlevel.reschedule, task)
+                    wake()
+            returned.release()
 
-        WORKERS.get().submit(job)
-        await trio.lowlevel.wait_task_rescheduled(self._abandon if abandonable else _keep_waiting)
+        returned.acquire()
+        workers.submit(job)
+        # Waking a loop from a thread costs more than most small functions do, so those are given
+        # a moment in which to return before the task parks.
+        if not (alone and returned.acquire(timeout=workers.moment_seconds)):
+            task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
+            wake = partial(token.run_sync_soon, trio.lowlevel.reschedule, task)
+            if self._fate.setdefault("parked", wake):
+                abort = self._abandon if abandonable else _keep_waiting
+                await trio.lowlevel.wait_task_rescheduled(abort)
         if self._error is not None:
             try:
                 raise self._error
@@ -141,7 +155,7 @@ class Job(Generic[T]):
         return self._result
 
     def _abandon(self, _: object) -> Abort:
-        self.straggler = self._fate.setdefault(None, Future())
+        self.straggler = self._fate.setdefault("abandoned", Future())
         return Abort.SUCCEEDED if self.straggler else Abort.FAILED
 
 
