@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING
 
 import click
@@ -17,6 +21,11 @@ if TYPE_CHECKING:
 state_option = click.option(
     "--state", metavar="DIR", help="The state folder. [default: $TAILRACE_STATE, or .tailrace]"
 )
+log_option = click.option(
+    "--log",
+    metavar="URL",
+    help="A PostgreSQL log. [default: $TAILRACE_LOG, or the log in the state folder]",
+)
 profile_option = click.option(
     "--profile",
     metavar="MODULE:NAME|FILE",
@@ -26,33 +35,73 @@ json_option = click.option("--json", "as_json", is_flag=True, help="One JSON obj
 
 
 def _pairs(context: click.Context, option: object, given: tuple[str, ...]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
     for pair in given:
-        if "=" not in pair:
+        name, equals, value = pair.partition("=")
+        if not equals:
             raise click.BadParameter(f"{pair!r} is not of the form NAME=VALUE.")
-    return dict(pair.split("=", 1) for pair in given)
+        if pairs.setdefault(name, value) != value:
+            raise click.BadParameter(f"{name!r} is given twice. Give it one value.")
+    return pairs
 
 
 param_option = click.option(
-    "--param", "params", metavar="NAME=VALUE", multiple=True, callback=_pairs, help="Repeatable."
+    "--param",
+    "params",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_pairs,
+    help="A value for one of the target's params. Repeatable.",
 )
 
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "": "days", "w": "weeks"}
 
-def load(target: str, profile: str | None, state: str | None = None) -> tuple[Target, Profile]:
+
+def moment(text: str) -> datetime:
+    """The type of an option that takes an age, or a time in ISO 8601 that is UTC by default."""
+    if age := re.fullmatch(r"(\d{1,4}(?:\.\d+)?)([smhdw]?)", text):
+        return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
+    try:
+        given = datetime.fromisoformat(text)
+    except ValueError:
+        raise click.BadParameter(
+            f"{text!r} is neither an age, such as 90m, 12h or 7d, nor a time, such as "
+            "2026-01-31 or 2026-01-31T08:00."
+        ) from None
+    return given if given.tzinfo else given.replace(tzinfo=UTC)
+
+
+def load(
+    target: str, profile: str | None, state: str | None = None, log: str | None = None
+) -> tuple[Target, Profile]:
     from tailrace import loading
 
     loaded = loading.load_target(target)
     chosen = loading.load_profile(profile) if profile else loading.profile_beside(target)
-    return loaded, chosen.stored_in(state) if state else chosen
+    return loaded, chosen.stored_in(state, log) if state or log else chosen
 
 
 @contextmanager
-def opened_log(state: str | None, *, writable: bool = False) -> Iterator[tuple[Log, Path]]:
+def opened_log(
+    state: str | None, log: str | None = None, *, writable: bool = False
+) -> Iterator[tuple[Log, Path]]:
     """A log that exists already, and its state folder."""
     from tailrace.log import open_log
     from tailrace.profile import Profile
 
-    profile = Profile(state=state)
+    profile = Profile(state=state, log=log)
     if writable:
         open_log(profile, read_only=True).close()
-    with closing(open_log(profile, read_only=not writable)) as log:
-        yield log, profile.state
+    with closing(open_log(profile, read_only=not writable)) as opened:
+        yield opened, profile.state
+
+
+def options_to_find(folder: Path, log: object) -> list[str]:
+    """What a later command, typed in this folder, needs in order to find the same log."""
+    from tailrace.profile import state_folder
+
+    words = [] if folder == state_folder() else ["--state", quote(str(folder))]
+    if log and log != os.environ.get("TAILRACE_LOG"):
+        # A URL may hold a password, in more places than masking knows of.
+        words += ("--log", "URL")
+    return words

@@ -1,16 +1,13 @@
 """Messages for people."""
 
-import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 from typing import Literal
 
+from tailrace.printable import UNPRINTABLE
 from tailrace.providers.support import capable_of, done
 from tailrace.secrets import mask
-
-# Control characters but tab and newline, and the marks that reorder text.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class NotificationClient(ABC):
@@ -24,7 +21,7 @@ class ConsoleNotifications(NotificationClient):
         self._stream = stream
 
     def send(self, channel: str, message: str) -> Awaitable[None]:
-        text = mask(_UNPRINTABLE.sub("", mask(f"[{channel}] {message}")))
+        text = mask(UNPRINTABLE.sub("", mask(f"[{channel}] {message}")))
         stream = getattr(sys, self._stream)
         # Indented, so that a message cannot pass for another; in one write, so that none splits.
         stream.write(text.replace("\n", "\n    ") + "\n")
