@@ -76,7 +76,7 @@ SPELLINGS = {
         float,
         {},
         {
-            "1.234": 1.234,
+            "1.234": AMBIGUOUS,  # Beside decimal commas.
             "1,5": 1.5,
             "0,125": 0.125,
             ".5": 0.5,
@@ -108,7 +108,6 @@ SPELLINGS = {
         {
             "7.12": Decimal("7.12"),
             "7.1200": Decimal("7.12"),
-            "7,1": Decimal("7.1"),
             "12345678901234567890.01": Decimal("12345678901234567890.01"),
             "7.125": LOSSY,
             "7.120000000000000000001": LOSSY,
@@ -116,6 +115,7 @@ SPELLINGS = {
             "1e36": NOT,
         },
     ),
+    "decimal comma": (Cents, {}, {"7,1": Decimal("7.1"), "7.125": AMBIGUOUS}),
     "half even": (
         Annotated[Decimal, Digits(2, rounding="half_even")],
         {},

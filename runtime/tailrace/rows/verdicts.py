@@ -68,7 +68,9 @@ class Verdicts:
             source_file=_FILE,
             source_row=ROW,
         )
-        return frame.filter(~pl.col(_BAD)).select(names), rejects
+        # Copy the text, or each reject that waits for the writer keeps its whole batch in memory.
+        copied = pl.col(pl.String).exclude("reason_code", "reason", "source_file") + ""
+        return frame.filter(~pl.col(_BAD)).select(names), rejects.with_columns(copied)
 
     def values(self) -> pl.LazyFrame:
         """Every row in the contract's types, whatever its verdict."""
