@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Annotated, Any, Literal, get_args
@@ -22,6 +22,7 @@ Count = Annotated[int, Meta(ge=1)]
 Delay = Annotated[float, Meta(ge=0, le=A_YEAR)]
 Timeout = Annotated[float, Meta(gt=0, le=A_YEAR)]
 AsyncLibrary = Literal["asyncio", "trio"]
+Orchestrator = Literal["local-python", "airflow"]
 Engine = Literal["polars", "pyarrow", "pandas", "python", "sql"]
 
 
@@ -40,6 +41,7 @@ class Execution(Struct, frozen=True, kw_only=True):
     run_timeout_seconds: Timeout | None = None
     grace_seconds: Timeout = 5.0
     async_library: AsyncLibrary | None = None
+    log_timeout_seconds: Annotated[float, Meta(ge=1, le=24 * 3600)] = 30.0
 
     callback_failure_policy: Policy = "fail-closed"
     callback_timeout_seconds: Timeout | None = None
@@ -56,12 +58,13 @@ class _Settings(Struct, frozen=True, kw_only=True):
     name: str
     state: Any
     log: Any
-    orchestrator: Literal["local-python"]
+    orchestrator: Orchestrator
     dataframe_engine: Engine
     execution: dict[str, Any]
     assets: dict[str, Any]
     resources: dict[str, Any]
     metadata: dict[str, str]
+    allowed_imports: tuple[str, ...] | None
 
 
 class Profile:
@@ -73,12 +76,13 @@ class Profile:
         name: str = "default",
         state: str | os.PathLike[str] | None = None,
         log: str | Secret | None = None,
-        orchestrator: Literal["local-python"] = "local-python",
+        orchestrator: Orchestrator = "local-python",
         dataframe_engine: Engine = "polars",
         execution: Mapping[str, Any] | None = None,
         assets: Mapping[str, Mapping[str, Any]] | None = None,
         resources: Mapping[str, Mapping[str, Any]] | None = None,
         metadata: Mapping[str, str] | None = None,
+        allowed_imports: Sequence[str] | None = None,
         **unknown: object,
     ) -> None:
         where = f"Profile {name!r}"
@@ -93,6 +97,7 @@ class Profile:
             "assets": assets or {},
             "resources": resources or {},
             "metadata": metadata or {},
+            "allowed_imports": allowed_imports,
         }
         settings = parse_options(_Settings, self._given, where)
         if not isinstance(state, str | os.PathLike | None):
@@ -106,16 +111,24 @@ class Profile:
         self.assets = _bindings(settings.assets, f"{where}: asset", '{"plugin": "csv", ...}')
         self.resources = _bindings(settings.resources, f"{where}: resource", '{"provider": ...}')
         self.metadata = MappingProxyType(settings.metadata)
+        self.allowed_imports = settings.allowed_imports
+        """The packages and modules that a spec may import. None: any."""
         self.home: Mapping[str, Any] = sys._getframe(1).f_globals
         self.original: Profile | None = None  # Set if this differs from it only in where it stores.
         # How to load it again, if no module holds it: a file's path, or "" for the defaults.
         plain = dataframe_engine == "polars" and not (execution or assets or resources)
-        self.reference: str | None = "" if plain else None
+        self.reference: str | None = "" if plain and allowed_imports is None else None
 
     @property
     def state(self) -> Path:
         """The folder that holds the log and the checkpoints."""
         return state_folder(self._given["state"])
+
+    @property
+    def state_is_explicit(self) -> bool:
+        """Whether every process finds the same folder, wherever it starts."""
+        given = self._given["state"]
+        return given is not None and Path(given).expanduser().is_absolute()
 
     @property
     def log(self) -> str | Secret | None:

@@ -129,7 +129,7 @@ def _check(activity: Activity, name: str, scans: Sequence[Scan]) -> Rows:
 
 def _suffix(run: Run, port: Port) -> str:
     """Rows are stored in the format of the load that takes them, which can then link the file."""
-    for dependant in run.state.graph.dependants.get(port.step, ()):
+    for dependant in run.plan.graph.dependants.get(port.step, ()):
         load = run.plan.by_id[dependant]
         sink = run.assets.sinks.get(load.step.asset or "") if load.kind == "load" else None
         if sink and [feed.port for feed in _work(load).intakes[0].feeds] == [port]:
@@ -153,4 +153,5 @@ def _publish(activity: Activity, asset: str, intake: Intake, key: str) -> None:
     unique = blake2b(f"{key} {run.state.started.at}".encode(), digest_size=16).hexdigest()
     with run.assets.sinks[asset].stage(Delivery(*_gather(run, intake), unique)) as staged:
         activity.commit()
-        staged.publish()
+        with run.log.fence(run.state.run_id):
+            staged.publish()

@@ -1,6 +1,6 @@
 """Events as checksummed JSON, in the log and in exported JSON Lines."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Union
 from zlib import crc32
 
@@ -31,6 +31,16 @@ def decode(run_id: str, rows: Iterable[tuple[int, bytes, int]]) -> list[Event]:
                 f"({error}). Upgrade Tailrace to open it."
             ) from None
     return events
+
+
+def decode_through(
+    run_id: str, rows: Sequence[tuple[int, bytes, int]], after: int, last_seq: int
+) -> list[Event]:
+    """The events that follow `after`, of a run that is known to have reached `last_seq`."""
+    reached = rows[-1][0] if rows else after
+    if reached < last_seq:
+        raise ReplayError(run_id, reached + 1, "it and the events after it are missing.")
+    return decode(run_id, rows)
 
 
 def to_lines(events: Iterable[Event]) -> Iterator[bytes]:

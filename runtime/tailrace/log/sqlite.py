@@ -19,11 +19,10 @@ from typing import Any
 from zlib import crc32
 
 from tailrace.core.events import Event, RunFinished, RunResumed, RunStarted
-from tailrace.core.replay import ReplayError
 from tailrace.durability import flush, flush_descriptor
 from tailrace.errors import LogError, RunRefused
 from tailrace.log import codec
-from tailrace.log.base import Log, RunRecord
+from tailrace.log.base import Log, Move, Position, PositionMoved, RunRecord, RunTaken, listed_status
 from tailrace.log.owners import Owner, is_alive
 
 BUSY_SECONDS = 60
@@ -43,15 +42,22 @@ CREATE TABLE IF NOT EXISTS runs (
     remains TEXT
 );
 CREATE TABLE IF NOT EXISTS events (
-    run INTEGER NOT NULL,
-    seq INTEGER NOT NULL,
+    id INTEGER PRIMARY KEY,  -- The run's id in the high 32 bits, and `seq` in the low ones.
     body BLOB NOT NULL,
-    crc32 INTEGER NOT NULL,
-    PRIMARY KEY (run, seq)
+    crc32 INTEGER NOT NULL
+);
+CREATE TABLE IF NOT EXISTS positions (
+    pipeline_id TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (pipeline_id, name)
 ) WITHOUT ROWID;
 PRAGMA user_version = {codec.FORMAT_VERSION};
 COMMIT;
 """
+_INSERTS = [f"INSERT INTO events VALUES {','.join(['(?,?,?)'] * count)}" for count in range(33)]
+_OPENINGS = (RunStarted, RunResumed)
+_OF_RUN = "id > (?1 << 32) + ?2 AND id < (?1 + 1) << 32"  # Its events after a position.
 _RECORD = "run_id, pipeline_id, started_at, finished_at, status, owner, cancel_requested, remains"
 
 
@@ -71,14 +77,14 @@ class SqliteLog(Log):
     def claim(self, run_id: str) -> RunRecord | None:
         with self._explained():
             if run_id in self._claimed:
-                raise _taken(run_id)
+                raise RunTaken(run_id)
             row_id = record = None
             if self._db.execute("SELECT 1 FROM runs WHERE run_id = ?", (run_id,)).fetchall():
                 with self._db:
                     self._db.execute("BEGIN IMMEDIATE")
                     (record,) = self._records("run_id = ?", run_id)
                     if record.status == "running":
-                        raise _taken(run_id)
+                        raise RunTaken(run_id)
                     take = "UPDATE runs SET owner = ? WHERE run_id = ? RETURNING id"
                     ((row_id,),) = self._db.execute(take, (self._name(), run_id))
             self._claimed[run_id] = row_id
@@ -90,34 +96,17 @@ class SqliteLog(Log):
                 free = "UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?"
                 self._db.execute(free, (row_id, self._name()))
 
-    def append(self, events: Sequence[Event]) -> None:
-        first, last, db = events[0], events[-1], self._db
-        bodies = [codec.encode(event) for event in events]
+    def append(self, events: Sequence[Event], moves: Sequence[Move] = ()) -> None:
+        is_plain = type(events[0]) not in _OPENINGS and type(events[-1]) is not RunFinished
         with self._lock:
             try:
-                with db:
-                    db.execute("BEGIN IMMEDIATE")
-                    row_id = self._claimed[first.run_id]
-                    if type(first) is RunStarted:
-                        row_id = self._insert_run(first)
-                    elif type(first) is RunResumed:
-                        reopen = "status = NULL, finished_at = NULL, last_seq = NULL"
-                        db.execute(f"UPDATE runs SET {reopen} WHERE id = ?", (row_id,))
-                    rows = [
-                        (row_id, event.seq, body, crc32(body))
-                        for event, body in zip(events, bodies, strict=True)
-                    ]
-                    db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
-                    if type(last) is RunFinished:
-                        db.execute(
-                            "UPDATE runs SET status = ?, finished_at = ?, last_seq = ?,"
-                            " owner = NULL, cancel_requested = 0 WHERE id = ?",
-                            (last.status, last.at.timestamp(), last.seq, row_id),
-                        )
-                        row_id = None
+                if is_plain and len(events) < len(_INSERTS) and not moves:
+                    # Nearly every commit. One statement needs no transaction around it.
+                    self._insert_events(self._claimed[events[0].run_id], events)
+                else:
+                    self._append_together(events, moves)
             except (sqlite3.Error, OSError) as error:
                 raise self._explain(error) from None
-            self._claimed[first.run_id] = row_id
             self._commits += 1
 
     def sync(self) -> None:
@@ -142,14 +131,11 @@ class SqliteLog(Log):
             run = "SELECT id, last_seq FROM runs WHERE run_id = ? AND remains IS NULL"
             row_id, last_seq = self._db.execute(run, (run_id,)).fetchone() or (None, None)
             rows = self._db.execute(
-                "SELECT seq, CAST(body AS BLOB), crc32 FROM events WHERE run = ? AND seq > ?"
-                " ORDER BY seq",
+                "SELECT id & 0xFFFFFFFF, CAST(body AS BLOB), crc32 FROM events"
+                f" WHERE {_OF_RUN} ORDER BY id",
                 (row_id, after),
             ).fetchall()
-        reached = rows[-1][0] if rows else after
-        if row_id is not None and reached < (last_seq or 1):
-            raise ReplayError(run_id, reached + 1, "it and the events after it are missing.")
-        return codec.decode(run_id, rows)
+        return [] if row_id is None else codec.decode_through(run_id, rows, after, last_seq or 1)
 
     def find(self, run_id: str) -> RunRecord | None:
         with self._explained():
@@ -194,8 +180,33 @@ class SqliteLog(Log):
         with self._explained(), self._db:
             row_id = self._claimed[run_id]
             self._db.execute("BEGIN IMMEDIATE")
-            self._db.execute("DELETE FROM events WHERE run = ?", (row_id,))
+            self._db.execute(f"DELETE FROM events WHERE {_OF_RUN}", (row_id, 0))
             self._db.execute("UPDATE runs SET remains = ? WHERE id = ?", (remains, row_id))
+
+    def forget(self, run_id: str) -> None:
+        with self._explained():
+            self._db.execute("DELETE FROM runs WHERE run_id = ? AND remains IS NOT NULL", (run_id,))
+
+    def positions(self, pipeline_id: str | None = None, name: str | None = None) -> list[Position]:
+        given = {"pipeline_id": pipeline_id, "name": name}
+        tests = [f"{column} = :{column}" for column, value in given.items() if value is not None]
+        with self._explained():
+            query = f"SELECT * FROM positions WHERE {' AND '.join(tests) or 1} ORDER BY 1, 2"
+            return [Position(*row) for row in self._db.execute(query, given)]
+
+    def move(self, *moves: Move) -> None:
+        with self._explained():
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                for move in moves:
+                    self._move(move)
+            self._commits += 1
+
+    def delete_position(self, pipeline_id: str, name: str) -> None:
+        with self._explained():
+            delete = "DELETE FROM positions WHERE pipeline_id = ? AND name = ?"
+            self._db.execute(delete, (pipeline_id, name))
+            self._commits += 1
 
     def compact(self) -> None:
         with self._explained():
@@ -264,6 +275,38 @@ class SqliteLog(Log):
         self._owner = self._owner or Owner(self._folder / "owners")
         return self._owner.name
 
+    def _append_together(self, events: Sequence[Event], moves: Sequence[Move]) -> None:
+        first, last, db = events[0], events[-1], self._db
+        row_id = self._claimed[first.run_id]
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            if type(first) is RunStarted:
+                row_id = self._insert_run(first)
+            elif type(first) is RunResumed:
+                reopen = "status = NULL, finished_at = NULL, last_seq = NULL"
+                db.execute(f"UPDATE runs SET {reopen} WHERE id = ?", (row_id,))
+            most = len(_INSERTS) - 1
+            for start in range(0, len(events), most):
+                self._insert_events(row_id, events[start : start + most])
+            for move in moves:
+                self._move(move)
+            if type(last) is RunFinished:
+                db.execute(
+                    "UPDATE runs SET status = ?, finished_at = ?, last_seq = ?,"
+                    " owner = NULL, cancel_requested = 0 WHERE id = ?",
+                    (last.status, last.at.timestamp(), last.seq, row_id),
+                )
+                row_id = None
+        self._claimed[first.run_id] = row_id
+
+    def _insert_events(self, row_id: int | None, events: Sequence[Event]) -> None:
+        assert row_id is not None
+        values: list[int | bytes] = []
+        for event in events:
+            body = codec.encode(event)
+            values += (row_id << 32 | event.seq, body, crc32(body))
+        self._db.execute(_INSERTS[len(events)], values)
+
     def _insert_run(self, started: RunStarted) -> int | None:
         try:
             return self._db.execute(
@@ -271,7 +314,14 @@ class SqliteLog(Log):
                 (started.run_id, started.graph.pipeline.id, started.at.timestamp(), self._name()),
             ).lastrowid
         except sqlite3.IntegrityError:
-            raise _taken(started.run_id) from None
+            raise RunTaken(started.run_id) from None
+
+    def _move(self, move: Move) -> None:
+        key = (move.pipeline_id, move.name)
+        read = "SELECT (SELECT value FROM positions WHERE pipeline_id = ? AND name = ?)"
+        if self._db.execute(read, key).fetchall() != [(move.expected,)]:
+            raise PositionMoved(*key)
+        self._db.execute("REPLACE INTO positions VALUES (?, ?, ?)", (*key, move.value))
 
     def _records(self, where: str, *values: Any) -> list[RunRecord]:
         rows = self._db.execute(f"SELECT {_RECORD} FROM runs WHERE {where}", values).fetchall()
@@ -286,7 +336,7 @@ class SqliteLog(Log):
         return RunRecord(
             run_id=run_id,
             pipeline_id=pipeline_id,
-            status="running" if held and status != "succeeded" else status or "interrupted",
+            status=listed_status(status, held),
             started_at=datetime.fromtimestamp(started_at, UTC),
             finished_at=finished_at and datetime.fromtimestamp(finished_at, UTC),
             cancel_requested=bool(cancel_requested),
@@ -304,7 +354,8 @@ class SqliteLog(Log):
 
     def _explain(self, error: sqlite3.Error | OSError) -> LogError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        # The plain error is for a table or a column that is not there.
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
             return LogError(
                 f"The log {self._path} is damaged ({error}). It has been left as it is. Restore "
                 "it from a backup, salvage it with sqlite3's .recover, or use another state folder."
@@ -322,10 +373,3 @@ class SqliteLog(Log):
             f"The state folder {self._folder} cannot be used: {error}. {remedy}, then run the "
             "same id again. Nothing that was recorded is lost."
         )
-
-
-def _taken(run_id: str) -> RunRefused:
-    return RunRefused(
-        f"Run {run_id!r} is already running, in this process or another. Wait for it to finish, "
-        f"or stop it with `tailrace cancel {run_id}`."
-    )
