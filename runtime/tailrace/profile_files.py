@@ -1,39 +1,81 @@
 """Profiles as TOML, JSON or YAML files."""
 
-from collections.abc import Callable
+import json
+import tomllib
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import msgspec
+import yaml
 
 from tailrace.errors import ConfigurationError
 from tailrace.profile import Profile
 from tailrace.secrets import Secret
 
-_DECODERS: dict[str, Callable[..., dict[str, Any]]] = {
-    ".toml": msgspec.toml.decode,
-    ".json": msgspec.json.decode,
-    ".yaml": msgspec.yaml.decode,
-    ".yml": msgspec.yaml.decode,
-}
-
 
 def read_profile(path: Path) -> Profile:
     """The keys are those of `Profile`. {secret_env = NAME} and {secret_file = PATH} are secrets."""
-    decode = _DECODERS[path.suffix.lower()]
     try:
-        settings = decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
+        settings = _PARSERS[path.suffix.lower()](_text_of(path))
+        if not isinstance(settings, dict) or not all(isinstance(key, str) for key in settings):
+            raise ValueError("it must map names, such as `assets`, to their settings")
+        settings = _with_secrets(settings)
     except OSError as error:
-        raise ConfigurationError(f"The profile {path} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
+        raise ConfigurationError(
+            f"The profile {path} cannot be read: {error.strerror}. Check the path."
+        ) from None
+    except UnicodeError:
         raise ConfigurationError(f"The profile {path} is not UTF-8. Save it as that.") from None
-    except msgspec.DecodeError as error:
-        # YAML's errors quote the line, which may hold a credential.
-        fault = " ".join(line.strip() for line in str(error).splitlines() if line[:4].strip())
-        raise ConfigurationError(f"The profile {path} is not well formed: {fault}") from None
-    profile = Profile(**{"name": path.stem, **_with_secrets(settings)})
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        raise ConfigurationError(
+            f"The profile {path} is not well formed: {_fault(error)}. Correct the file."
+        ) from None
+    try:
+        profile = Profile(**{"name": path.stem, **settings})
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{path}: {error}") from None
     profile.reference = str(path.absolute())
     return profile
+
+
+def _text_of(path: Path) -> str:
+    data = path.read_bytes()
+    # UTF-8, 16 or 32. A guess at any other could quietly turn one path into another.
+    return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _fault(error: Exception) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark):
+        # Its own text quotes the line, which may hold a credential.
+        return f"{error.problem} (at line {mark.line + 1}, column {mark.column + 1})"
+    return "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+
+
+def _refuse_repeats(keys: Iterable[str]) -> None:
+    """JSON and YAML parsers keep the last, which would quietly drop a setting."""
+    for key, count in Counter(keys).items():
+        if count > 1:
+            raise ValueError(f"the key {key!r} is there twice")
+
+
+def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    _refuse_repeats(key for key, _ in pairs)
+    return dict(pairs)
+
+
+class _Yaml(yaml.SafeLoader):
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        _refuse_repeats(key.value for key, _ in node.value if isinstance(key.value, str))
+        return node
+
+
+_PARSERS: dict[str, Callable[[str], object]] = {
+    ".toml": tomllib.loads,
+    ".json": lambda text: json.loads(text, object_pairs_hook=_json_object),
+    **dict.fromkeys((".yaml", ".yml"), lambda text: yaml.load(text, _Yaml)),
+}
 
 
 def _with_secrets(value: Any) -> Any:

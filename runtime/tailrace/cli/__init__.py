@@ -6,9 +6,8 @@ from typing import Any
 
 import click
 
-from tailrace.cli import compiling, documents, reading, running
+from tailrace.cli import checking, compiling, documents, reading, running, starter
 from tailrace.cli.output import say
-from tailrace.errors import TailraceError
 
 
 class _Commands(click.Group):
@@ -19,16 +18,13 @@ class _Commands(click.Group):
             sys.exit(128 + signal.SIGINT)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
-        except TailraceError as error:
-            say(str(error), error=True)
-        except Exception as error:  # The user's module could not be imported.
-            from tailrace.engine.failures import describe
+        except Exception as error:
+            from tailrace.cli.mistakes import explain
 
-            described = describe(error, {})
-            if not (described.traceback or type(error).__module__.startswith("tailrace")):
+            if (explanation := explain(error)) is None:
                 raise
-            say(f"{described}\n{described.traceback}".strip(), error=True)
-        sys.exit(2)
+            say(explanation, error=True)
+            sys.exit(2)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -36,9 +32,16 @@ class _Commands(click.Group):
 def main() -> None:
     """Run typed data pipelines that survive crashes, and see what they did.
 
-    Exit status: 0 success, 1 the run failed, 2 a usage or validation error, 128 + the signal.
+    \b
+      tailrace init --sample orders.csv   Start a project.
+      tailrace run pipeline.py            Run it.
+      tailrace show                       See what happened, and what to type next.
+
+    Exit status: 0 success, 1 the run failed or was cancelled, 2 a usage or validation error, and
+    128 + the signal that cancelled it.
     """
 
 
-for _command in (*running.COMMANDS, *reading.COMMANDS, *documents.COMMANDS, *compiling.COMMANDS):
-    main.add_command(_command)
+for _module in (starter, checking, running, reading, documents, compiling):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)

@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from tailrace.plan.blueprint import Target
     from tailrace.profile import Profile
 
+POLL_SECONDS = 0.1
+TARGET_HELP = (
+    "TARGET is FILE.py:NAME, MODULE:NAME or a YAML spec. NAME can be left out if there is only one."
+)
+
 state_option = click.option(
     "--state", metavar="DIR", help="The state folder. [default: $TAILRACE_STATE, or .tailrace]"
 )

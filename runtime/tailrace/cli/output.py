@@ -1,7 +1,9 @@
 """Writes to the terminal."""
 
 import json
+import sys
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 
 import click
 
@@ -18,3 +20,8 @@ def say_json(objects: Iterable[object]) -> None:
 
     lines = "".join(f"{json.dumps(msgspec.to_builtins(each))}\n" for each in objects)
     click.echo(lines, nl=False)
+
+
+def users_output(as_json: bool) -> AbstractContextManager[object]:
+    """Keeps what users' code prints out of the JSON."""
+    return redirect_stdout(sys.stderr) if as_json else nullcontext()

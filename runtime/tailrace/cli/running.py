@@ -4,14 +4,29 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from collections.abc import Callable, Sequence
-from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
-from tailrace.cli.options import load, opened_log, param_option, profile_option, state_option
-from tailrace.cli.output import say
+from tailrace.cli import tracing
+from tailrace.cli.options import (
+    POLL_SECONDS,
+    TARGET_HELP,
+    load,
+    log_option,
+    moment,
+    opened_log,
+    options_to_find,
+    param_option,
+    profile_option,
+    state_option,
+)
+from tailrace.cli.output import say, users_output
+from tailrace.wording import counted
 
 if TYPE_CHECKING:
     from tailrace import RunResult, Runtime
@@ -20,28 +35,61 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_WORK_OPTIONS = (
+    click.option(
+        "--rerun",
+        metavar="STEP",
+        multiple=True,
+        help="Start this step again, although that may repeat its effects. Repeatable.",
+    ),
+    click.option(
+        "--assume-done",
+        metavar="STEP",
+        multiple=True,
+        help="Take this step as done, without running it. Repeatable.",
+    ),
+    click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
+    click.option(
+        "--json",
+        "as_json",
+        is_flag=True,
+        help="Give the outcome as JSON. What steps print goes to standard error.",
+    ),
+    state_option,
+    log_option,
+)
+recorded_profile_option = click.option(
+    "--profile", metavar="MODULE:NAME|FILE", help="[default: the one that the run last used]"
+)
 
-def _decisions(command: F) -> F:
-    rerun = "Start this step again, although that may repeat its effects."
-    assume = "Take this step as done, without running it."
-    command = click.option("--assume-done", metavar="STEP", multiple=True, help=assume)(command)
-    return click.option("--rerun", metavar="STEP", multiple=True, help=rerun)(command)
+
+def _work_options(command: F) -> F:
+    for option in reversed(_WORK_OPTIONS):
+        command = option(command)
+    return command
 
 
-@click.command()
+@click.command(epilog=TARGET_HELP)
 @click.argument("target")
 @profile_option
-@click.option("--run-id", metavar="ID", help="Running an id again resumes it.")
+@click.option("--run-id", metavar="ID", help="Running an id again resumes it. [default: a new one]")
 @param_option
 @click.option("--input", "value", metavar="JSON", help="A flow's input.")
-@_decisions
-@state_option
+@_work_options
 def run(
-    target: str, profile: str | None, value: str | None, state: str | None, **options: Any
+    target: str,
+    profile: str | None,
+    value: str | None,
+    state: str | None,
+    log: str | None,
+    quiet: bool,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Run a pipeline or a flow.
 
-    TARGET is MODULE:NAME or FILE:NAME. The name can be left out if there is only one.
+    Progress goes to standard error, and the summary to standard output. Ctrl-C or SIGTERM cancels
+    the run in good order. The standard OTEL_* variables turn on tracing.
     """
     import msgspec
 
@@ -50,94 +98,166 @@ def run(
     try:
         given = NO_INPUT if value is None else msgspec.json.decode(value)
     except msgspec.DecodeError as error:
-        raise click.BadParameter(str(error), param_hint="--input") from None
+        advice = f"""{error}. Text needs quotes of its own, as in --input '"text"'."""
+        raise click.BadParameter(advice, param_hint="--input") from None
     loaded: Any
-    loaded, chosen = load(target, profile, state)
-    _work(chosen, lambda runtime: runtime.run(loaded, given, raise_on_failure=False, **options))
+    with users_output(as_json):
+        loaded, chosen = load(target, profile, state, log)
+    _work(
+        chosen,
+        lambda runtime: runtime.run(loaded, given, raise_on_failure=False, **options),
+        options_to_find(chosen.state, chosen.log),
+        quiet=quiet,
+        as_json=as_json,
+    )
 
 
 @click.command()
 @click.argument("run_id", metavar="ID")
-@_decisions
-@state_option
-def resume(run_id: str, state: str | None, **decisions: Any) -> None:
-    """Go on with a run that was cut off, failed or was cancelled."""
-    target, profile = load_recorded(run_id, state)
-    _work(profile, lambda rt: rt.resume(run_id, target, raise_on_failure=False, **decisions))
+@recorded_profile_option
+@_work_options
+def resume(
+    run_id: str,
+    profile: str | None,
+    state: str | None,
+    log: str | None,
+    quiet: bool,
+    as_json: bool,
+    **decisions: Any,
+) -> None:
+    """Go on with a run that was cut off, failed or was cancelled.
+
+    Its code is imported as it is now, in the folder where it last ran. Steps that succeeded and
+    have not changed do not run again.
+    """
+    from tailrace.profile import state_folder
+
+    options = options_to_find(state_folder(state), log)
+    with users_output(as_json):
+        target, chosen = load_recorded(run_id, state, log, profile)
+    _work(
+        chosen,
+        lambda runtime: runtime.resume(run_id, target, raise_on_failure=False, **decisions),
+        options,
+        quiet=quiet,
+        as_json=as_json,
+    )
 
 
 @click.command()
 @click.argument("run_id", metavar="ID")
+@click.option(
+    "--wait",
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    default=30,
+    show_default=True,
+    help="How long to wait for a live run to stop.",
+)
+@recorded_profile_option
 @state_option
-def cancel(run_id: str, state: str | None) -> None:
-    """Cancel a run, whichever process owns it."""
+@log_option
+def cancel(
+    run_id: str, wait: float, profile: str | None, state: str | None, log: str | None
+) -> None:
+    """Cancel a run, whichever process owns it.
+
+    If its process has died, its code is imported here, so that on_cancel can be called.
+    """
     from tailrace import Profile, Runtime
     from tailrace.engine.recorded import require
 
-    with opened_log(state) as (log, _):
-        orphaned = require(log, run_id).status == "interrupted"
-    # A run with no owner is cancelled here, so its `on_cancel` must be at hand.
-    target, profile = load_recorded(run_id, state) if orphaned else (None, Profile(state=state))
-    with Runtime(profile) as runtime:
+    with opened_log(state, log) as (opened, _):
+        is_orphan = require(opened, run_id).status == "interrupted"
+    target, chosen = None, Profile(state=state, log=log)
+    if is_orphan:
+        target, chosen = load_recorded(run_id, state, log, profile)
+    with tracing.as_the_environment_asks(), Runtime(chosen) as runtime:
         runtime.cancel(run_id, target)
-    say(f"Run {run_id} {'is cancelled' if orphaned else 'has been asked to stop'}.")
+        give_up = time.monotonic() + wait
+        while (status := require(runtime.log, run_id).status) == "running":
+            if time.monotonic() >= give_up:
+                break
+            time.sleep(POLL_SECONDS)
+    outcomes = {
+        "cancelled": "is cancelled",
+        "running": "has been asked to stop, and is still running",
+        "interrupted": "lost its process before it could stop. Cancel it again",
+    }
+    say(f"Run {run_id} {outcomes.get(status, f'{status} before it could be cancelled')}.")
 
 
 @click.command()
 @click.option(
     "--older-than",
-    metavar="DAYS",
-    type=click.FloatRange(0, 36500),
-    default=0,
-    help="Only runs that finished at least this long ago.",
+    metavar="AGE|TIME",
+    type=moment,
+    help="Only runs that finished before this, as in 30d, 12h or 2026-01-31.",
 )
 @click.option(
     "--failed", is_flag=True, help="Also failed and cancelled runs, which cannot then resume."
 )
 @state_option
-def prune(older_than: float, failed: bool, state: str | None) -> None:
-    """Drop the events and files of runs that succeeded. Each id keeps its outcome."""
+@log_option
+def prune(older_than: datetime | None, failed: bool, state: str | None, log: str | None) -> None:
+    """Drop the events and files of runs that succeeded.
+
+    Each id keeps its outcome, so running it again still does nothing. Unfinished runs and
+    published output are never touched.
+    """
     from tailrace.engine import pruning
 
-    with opened_log(state, writable=True) as (log, folder):
-        pruned = pruning.prune(log, folder, older_than=timedelta(days=older_than), failed=failed)
-    say(f"Pruned {len(pruned):,} run{'s' * (len(pruned) != 1)}.")
+    now = datetime.now(UTC)
+    with opened_log(state, log, writable=True) as (opened, folder):
+        pruned = pruning.prune(opened, folder, older_than=now - (older_than or now), failed=failed)
+    say(f"Pruned {counted(len(pruned), 'run')}.")
 
 
-def load_recorded(run_id: str, state: str | None) -> tuple[Target, Profile]:
+def load_recorded(
+    run_id: str, state: str | None, log: str | None = None, profile: str | None = None
+) -> tuple[Target, Profile]:
     """Import a run's code, and move to the folder from which its relative paths count."""
     from tailrace import loading
     from tailrace.engine.recorded import origin_of
 
-    with opened_log(state) as (log, folder):
-        origin = origin_of(log, run_id)
-    if os.path.isdir(origin.folder):  # noqa: PTH112
+    with opened_log(state, log) as (opened, folder):
+        origin = origin_of(opened, run_id)
+    chosen = loading.load_profile(profile) if profile else None
+    with suppress(OSError):  # The log may have come from another machine.
         os.chdir(origin.folder)
     target = loading.load_recorded_target(origin, run_id)
-    return target, loading.load_recorded_profile(origin, run_id).stored_in(folder)
+    chosen = chosen or loading.load_recorded_profile(origin, run_id)
+    return target, chosen.stored_in(folder, log or os.environ.get("TAILRACE_LOG"))
 
 
-def _work(profile: Profile, start: Callable[[Runtime], RunResult[Any]]) -> None:
-    from tailrace import Observer, Runtime
-    from tailrace.core.events import Event
-    from tailrace.core.state import State
+def _work(
+    profile: Profile,
+    start: Callable[[Runtime], RunResult[Any]],
+    options: Sequence[str],
+    *,
+    quiet: bool,
+    as_json: bool,
+) -> NoReturn:
+    from tailrace import Runtime
+    from tailrace.cli.outcomes import tell
+    from tailrace.cli.progress import progress
     from tailrace.engine.recorded import from_log
-    from tailrace.export.summary import summarize
 
-    run_ids: set[str] = set()
-
-    class NoteRunId(Observer):
-        def committed(self, state: State, events: Sequence[Event]) -> None:
-            run_ids.add(state.run_id)
-
-    with Runtime(profile, observers=[NoteRunId()]) as runtime:
+    shown = None
+    with tracing.as_the_environment_asks(), Runtime(profile) as runtime:
         try:
-            result: RunResult[Any] = start(runtime)
+            with users_output(as_json), progress(quiet=quiet) as shown:
+                runtime.observers.append(shown)
+                result = start(runtime)
         except (KeyboardInterrupt, SystemExit):
-            for run_id in run_ids:
-                say(summarize(from_log(runtime.log, run_id, profile.state)))
+            if shown and shown.run_id:
+                result = from_log(runtime.log, shown.run_id, profile.state)
+                status = "interrupted" if result.status == "unfinished" else result.status
+                tell(result, status, options, as_json=as_json)
             raise
-    say(summarize(result))
+        if shown.run_id is None and not quiet:
+            say(f"Run {result.run_id} had succeeded already, so nothing ran.", error=True)
+        tell(result, result.status, options, as_json=as_json)
     sys.exit(0 if result.success else 1)
 
 

@@ -13,12 +13,15 @@ from tailrace.core.events import Event
 from tailrace.core.state import State
 from tailrace.engine.loops import settled
 from tailrace.engine.observers import Observer
+from tailrace.errors import ConfigurationError
 
 
 class LiveEvents:
     """Iterate under trio or asyncio. It ends when its Runtime closes."""
 
     def __init__(self, buffer: int) -> None:
+        if not isinstance(buffer, int) or buffer < 1:
+            raise ConfigurationError(f"`buffer` is a number of events, 1 or more, not {buffer!r}.")
         self.missed = 0
         """How many events were dropped, oldest first, for want of room. The log has them all."""
         self._events: deque[Event] = deque(maxlen=buffer)
@@ -53,9 +56,13 @@ class LiveEvents:
 class Feed(Observer):
     def __init__(self) -> None:
         self._readers: WeakSet[LiveEvents] = WeakSet()
+        self._lock = threading.Lock()
+        self._closed = False
 
     def subscribe(self, reader: LiveEvents) -> None:
-        self._readers = self._readers | {reader}  # A new set, since a run may be going through it.
+        with self._lock:
+            self._readers = self._readers | {reader}  # A new set: a run may be going through it.
+        reader.offer((), last=self._closed)
 
     def as_observers(self) -> list[Observer]:
         return [self] if self._readers else []
@@ -65,5 +72,7 @@ class Feed(Observer):
             reader.offer(events)
 
     def close(self) -> None:
+        with self._lock:
+            self._closed = True
         for reader in self._readers:
             reader.offer((), last=True)

@@ -1,9 +1,10 @@
 """How tracing, logging and test tools watch runs. Replay tells no observer anything."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from tailrace.core.events import Event
+from tailrace.core.events import Event, RunResumed, RunStarted
 from tailrace.core.state import State
 
 
@@ -33,4 +34,17 @@ OBSERVERS: list[Observer] = []
 
 
 def process_observers() -> Sequence[Observer]:
-    return OBSERVERS
+    """Those for one run. With tracing and logging off there are none, and nothing is imported."""
+    logging = sys.modules.get("logging")
+    is_heard = logging and logging.getLogger("tailrace").hasHandlers()
+    if not is_heard and "structlog" not in sys.modules:
+        return OBSERVERS
+    from tailrace.engine.log_lines import LogLines
+
+    return [*OBSERVERS, LogLines()]
+
+
+def trace_id_of(opening: RunStarted | RunResumed) -> str | None:
+    """From the W3C `traceparent` that tracing records: VERSION-TRACE-SPAN-FLAGS."""
+    parts = opening.metadata.get("traceparent", "").split("-")
+    return parts[1] if len(parts) == 4 else None

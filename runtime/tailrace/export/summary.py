@@ -1,23 +1,198 @@
-"""A run in a few lines of plain text."""
+"""A run in plain text: what failed, why, which rows, and which callbacks ran."""
 
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from tailrace.core import events as e
+from tailrace.core.records import Rows
 from tailrace.core.state import State, Task
 from tailrace.diagnostics import Code, label
+from tailrace.engine.news import news_of
+from tailrace.engine.observers import trace_id_of
 from tailrace.engine.result import RunResult
+from tailrace.export.frame import timed
+from tailrace.wording import columns, counted, duration
 
 MOST_STEPS = 40
+MOST_HISTORY = 40
 MOST_DIAGNOSTICS = 10
 
 
-def summarize(result: RunResult[Any]) -> str:
-    heading = f"{result.pipeline_id}: run {result.run_id} {result.status}"
-    if result.state is None:
+def summarize(result: RunResult[Any], status: str | None = None, *, in_full: bool = False) -> str:
+    """`status` is the log's, which alone knows whether an unfinished run still has an owner."""
+    status, state = status or result.status, result.state
+    heading = f"{result.pipeline_id}: run {result.run_id} {status}"
+    if state is None:
         return f"{heading}, and has been pruned."
-    seconds = (result.events[-1].at - result.events[0].at).total_seconds()
-    lines = [f"{heading} after {seconds:.2f} s", "", *_steps(result, result.state)]
+    if status != "running":
+        seconds = (result.events[-1].at - result.events[0].at).total_seconds()
+        heading += f" after {duration(seconds)}"
+    sections = [
+        [heading, *(_circumstances(result, state) if in_full else ())],
+        [*_steps(result, state, status, in_full)],
+        [*_history(result)] if in_full else [],
+        *([text] for text in _diagnostics(result)),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def outline(result: RunResult[Any], status: str | None = None) -> dict[str, object]:
+    """The same for a program."""
+    status, state = status or result.status, result.state
+    run = {"run_id": result.run_id, "pipeline_id": result.pipeline_id, "status": status}
+    if state is None:
+        return {**run, "pruned": True}
+    steps = [
+        {
+            "step_id": task.step_id,
+            "item": task.item,
+            "status": _standing(task, status),
+            "attempts": task.attempt,
+            "written": task.result and task.result.written,
+            "outputs": {
+                port: {"valid": it.valid_count, "rejected": it.invalid_count, "reasons": it.reasons}
+                for port, it in result.rows.get(task.step.id, {}).items()
+            },
+        }
+        for task in _tasks(state)
+    ]
+    callbacks = [
+        {
+            **{name: getattr(event, name) for name in ("step_id", "item", "hook", "callback")},
+            "event_id": event.delivery_id,
+            "action": getattr(event, "action", None),
+            "error": getattr(event, "error", None),
+        }
+        for event in result.events
+        if isinstance(event, e.CallbackCompleted | e.CallbackFailed)
+    ]
+    return {
+        **run,
+        "pruned": False,
+        "started_at": state.started.at,
+        "finished_at": result.events[-1].at if state.status else None,
+        "resumes": state.resumes,
+        "trace_ids": _trace_ids(result),
+        "steps": steps,
+        "callbacks": callbacks,
+        "diagnostics": result.diagnostics,
+    }
+
+
+def _circumstances(result: RunResult[Any], state: State) -> Iterator[str]:
+    started = state.started
+    resumes = f", resumed {counted(state.resumes, 'time')}" if state.resumes else ""
+    facts = [
+        ("started", f"{started.at:%Y-%m-%d %H:%M:%S} UTC{resumes}"),
+        ("code", started.origin.target and f"{started.origin.target}, in {started.origin.folder}"),
+        ("profile", started.profile),
+        ("trace", ", ".join(_trace_ids(result))),
+    ]
+    return columns([(name, fact) for name, fact in facts if fact], indent="  ")
+
+
+def _trace_ids(result: RunResult[Any]) -> list[str]:
+    openings = (each for each in result.events if isinstance(each, e.RunStarted | e.RunResumed))
+    return [*dict.fromkeys(filter(None, map(trace_id_of, openings)))]
+
+
+def _tasks(state: State) -> list[Task]:
+    tasks = (task for task in state.tasks.values() if task is not state.root)
+    return sorted(tasks, key=lambda task: task.rank)
+
+
+def _standing(task: Task, run_status: str) -> str:
+    if task.status:
+        return task.status
+    if task.phase == "begin" and not task.attempt:
+        return "pending"
+    if run_status == "interrupted":
+        return "interrupted"
+    return "waiting" if type(task.command) is e.WaitStarted else "running"
+
+
+def _steps(result: RunResult[Any], state: State, status: str, in_full: bool) -> Iterator[str]:
+    shown = tasks = _tasks(state)
+    if len(tasks) > MOST_STEPS:
+        unremarkable = ("succeeded", "skipped", "pending")
+        shown = [task for task in tasks if _standing(task, status) not in unremarkable]
+        shown = sorted(shown, key=lambda task: task.status != "failed")[:MOST_STEPS]
+    table = []
+    for task in shown:
+        first, *more = [*_details(result, state, task, in_full)] or [""]
+        table.append((label(task.step.id, task.item), _standing(task, status), first))
+        table += (("", "", detail) for detail in more)
+    yield from columns(table, indent="  ")
+    if len(shown) < len(tasks):
+        counts = Counter(_standing(task, status) for task in tasks)
+        yield f"  {len(tasks):,} steps: " + ", ".join(f"{n:,} {it}" for it, n in counts.items())
+
+
+def _details(result: RunResult[Any], state: State, task: Task, in_full: bool) -> Iterator[str]:
+    outputs = result.rows.get(task.step.id, {})
+    for name, rows in outputs.items():
+        port = f"{name}: " if len(outputs) > 1 else ""
+        yield f"{port}{rows.valid_count:,} valid, {rows.invalid_count:,} rejected"
+        for code, count in rows.reasons.items():
+            example = in_full and rows.examples.get(code)
+            yield f"  {count:,} {code}" + (f", first in {example}" if example else "")
+        if rows.invalid_count and in_full:
+            yield f"  The rejects are in {_home_of_rejects(state, task, name, rows)}"
+    if task.result and task.result.written is not None:
+        yield f"{counted(task.result.written, 'row')} to {task.step.location}"
+    if task.skip and task.status == "skipped":
+        reason, cause = task.skip
+        yield reason.replace("_", " ") + (f" ({cause})" if cause else "")
+    if task.attempt > 1:
+        yield f"{task.attempt} attempts"
+    if type(wait := task.command) is e.WaitStarted:
+        yield f"goes on at {wait.until:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _home_of_rejects(state: State, task: Task, port: str, rows: Rows) -> str:
+    if asset := dict(task.quarantined).get(port):
+        return state.graph.quarantines[asset].location
+    assets = task.step.rejects_to.get(port, ())
+    loads = (each for each in state.tasks.values() if each.step.kind == "load" and each.result)
+    stored = next((load.step.location for load in loads if load.step.asset in assets), None)
+    return stored or f"{rows.invalid.path}, in the state folder"
+
+
+def _history(result: RunResult[Any]) -> Iterator[str]:
+    """Every callback, and all else that departs from "each step once, and it worked"."""
+    table = [
+        (
+            f"{event.at:%H:%M:%S}",
+            label(event.step_id, event.item) if event.step_id else "(run)",
+            words + ("" if seconds is None else f" ({duration(seconds)})"),
+        )
+        for event, seconds in timed(result.events)
+        if (words := _in_history(event))
+    ]
+    if table:
+        yield "Retries and callbacks:"
+    if len(table) > MOST_HISTORY:
+        yield f"  {len(table) - MOST_HISTORY:,} earlier ones are left to `tailrace events`."
+    yield from columns(table[-MOST_HISTORY:], indent="  ")
+
+
+def _in_history(event: e.Event) -> str | None:
+    match event:
+        case e.CallbackCompleted():
+            outcome = f"asked to {event.action}" if event.action else "ran"
+            return f"{event.hook} callback {event.callback}() {outcome}"
+        case e.AttemptSucceeded() if type(event) is e.AttemptSucceeded:
+            return f"attempt {event.attempt} succeeded" if (event.attempt or 0) > 1 else None
+        case e.RunStarted() | e.StepFinished() | e.StepSkipped():
+            return None
+        case e.RunFinished(status="succeeded"):
+            return None
+    news = news_of(event)
+    return news.words if news else None
+
+
+def _diagnostics(result: RunResult[Any]) -> Iterator[str]:
     # The rejects of a step that succeeded are in its own lines.
     notable = [
         each
@@ -25,40 +200,6 @@ def summarize(result: RunResult[Any]) -> str:
         if (each.code, each.severity) != (Code.INVALID_DATA, "info")
     ]
     notable.sort(key=lambda each: each.severity != "error")
-    for diagnostic in notable[:MOST_DIAGNOSTICS]:
-        lines += ("", str(diagnostic))
+    yield from map(str, notable[:MOST_DIAGNOSTICS])
     if len(notable) > MOST_DIAGNOSTICS:
-        lines += ("", f"And {len(notable) - MOST_DIAGNOSTICS:,} more.")
-    return "\n".join(lines)
-
-
-def _steps(result: RunResult[Any], state: State) -> Iterator[str]:
-    tasks = [task for task in state.tasks.values() if task is not state.root]
-    tasks.sort(key=lambda task: task.rank)
-    shown = tasks if len(tasks) <= MOST_STEPS else [t for t in tasks if t.status == "failed"]
-    shown = shown[:MOST_STEPS]
-    width = max((len(label(task.step.id, task.item)) for task in shown), default=0)
-    for task in shown:
-        lead = f"  {label(task.step.id, task.item):<{width}}  {task.status or task.phase:<9}  "
-        for detail in [*_details(result, task)] or [""]:
-            yield (lead + detail).rstrip()
-            lead = " " * len(lead)
-    if len(shown) < len(tasks):
-        counts = Counter(task.status or "unfinished" for task in tasks)
-        yield f"  {len(tasks):,} steps: " + ", ".join(f"{n:,} {it}" for it, n in counts.items())
-
-
-def _details(result: RunResult[Any], task: Task) -> Iterator[str]:
-    outputs = result.rows.get(task.step.id, {})
-    for name, rows in outputs.items():
-        port = f"{name}: " if len(outputs) > 1 else ""
-        yield f"{port}{rows.valid_count:,} valid, {rows.invalid_count:,} rejected"
-        yield from (f"  {count:,} {code}" for code, count in rows.reasons.items())
-    if task.result and task.result.written is not None:
-        written = task.result.written
-        yield f"{written:,} row{'s' * (written != 1)} to {task.step.location}"
-    if task.skip and task.status == "skipped":
-        reason, cause = task.skip
-        yield reason.replace("_", " ") + (f" ({cause})" if cause else "")
-    if task.attempt > 1:
-        yield f"{task.attempt} attempts"
+        yield f"And {len(notable) - MOST_DIAGNOSTICS:,} more."

@@ -1,0 +1,118 @@
+"""Guesses a name and a type for each column of a sample. In doubt, text stays text."""
+
+import keyword
+import re
+import unicodedata
+from collections import Counter
+from typing import NamedTuple
+
+import polars as pl
+
+from tailrace.assets.base import Notation
+from tailrace.cli.starter.sampling import Sample
+from tailrace.rows import moments, numbers
+from tailrace.rows.headers import fold
+from tailrace.rows.reading import is_text, read
+from tailrace_contracts import Shape
+
+# The share of a column's values that must be of a type. The rest will be rejected.
+MOST = 0.75
+
+_CODE = r"^\s*(?:\+[0-9 ]+|0[0-9]+|[0-9]{19,})\s*$"  # As a number, it would lose something.
+_FRACTION = r"[.,](?:[0-9]{1,2}|[0-9]{4,})\s*$"
+_CLOCK = r"[0-9]:[0-9]{2}"
+_TRUTH = r"(?i)^\s*(?:true|false|yes|no)\s*$"
+
+
+_SHAPES = {kind: Shape(kind=kind) for kind in ("int", "float", "bool", "date", "time")}
+_SHAPES["datetime"] = Shape(kind="datetime", zone="UTC")
+
+
+class Field(NamedTuple):
+    name: str
+    alias: str | None  # Its name in the file, if the reader would not find it without.
+    annotation: str | None  # None if it cannot be declared.
+    nullable: bool
+    note: str
+
+
+def draft(sample: Sample) -> list[Field]:
+    fields: list[Field] = []
+    folded = Counter(fold(column.name) for column in sample.columns)
+    headers, taken = {column.name for column in sample.columns}, set[str]()
+    for column in sample.columns:
+        name = _identifier(column.name)
+        while name in taken or (name in headers and name != column.name):
+            name += f"_{len(fields) + 1}"
+        taken.add(name)
+        if is_text(column.dtype) and sample.notation:
+            annotation, note = _type_of_text(column.cast(pl.String), sample.notation)
+        else:
+            annotation = _annotation(column.dtype)
+            note = "" if annotation else "It is left out. Declare a type for it if you need it."
+        is_alike = fold(name) == fold(column.name) and folded[fold(name)] == 1
+        alias = None if is_alike or name == column.name else column.name
+        nullable = column.has_nulls() or column.is_empty()
+        fields.append(Field(name, alias, annotation, nullable, note))
+    return fields
+
+
+def _identifier(header: str) -> str:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", header)).casefold()
+    kept = "".join(each if f"_{each}".isidentifier() else "_" for each in words)
+    name = unicodedata.normalize("NFKC", re.sub("_+", "_", kept).strip("_"))
+    if not name.isidentifier():
+        return f"column_{name}".rstrip("_")
+    return f"{name}_" if keyword.iskeyword(name) else name
+
+
+def _annotation(dtype: pl.DataType) -> str | None:
+    match dtype:
+        case pl.List() | pl.Array():
+            inner = _annotation(dtype.inner)  # type: ignore[arg-type]
+            return inner and f"list[{inner}]"
+        case pl.Decimal():
+            return f"Annotated[Decimal, Digits({dtype.scale})]"
+        case pl.Boolean():
+            return "bool"
+        case pl.Date() | pl.Datetime() | pl.Time():
+            return type(dtype).__name__.lower()
+    if dtype.is_numeric():
+        return "int" if dtype.is_integer() else "float"
+    return "str" if is_text(dtype) or dtype == pl.Null else None
+
+
+def _type_of_text(column: pl.Series, notation: Notation) -> tuple[str, str]:
+    text = pl.col("text")
+    cells = column.to_frame("text").filter(text.str.strip_chars() != "")
+    if cells.is_empty():
+        return "str", "The sample has no values to tell its type by."
+
+    def count(condition: pl.Expr) -> int:
+        return int(cells.select(condition.sum()).item())
+
+    kinds = ["datetime", "time"] if 2 * count(text.str.contains(_CLOCK)) > len(cells) else ["date"]
+    if not notation.exact:  # In JSON, what is in quotes was meant as text.
+        if count(text.str.contains(_TRUTH)):
+            kinds.insert(0, "bool")
+        if not count(text.str.contains(_CODE)):
+            kinds[:0] = ["float"] if count(text.str.contains(_FRACTION)) else ["int", "float"]
+    fits = {
+        kind: count(read(text, pl.String(), _SHAPES[kind], notation).value.is_not_null())
+        for kind in kinds
+    }
+    kind = max(fits, key=fits.__getitem__)
+    doubts = {
+        "date_format": moments.is_ambiguous(text),
+        "decimal": numbers.is_ambiguous(text, _SHAPES["float"], notation) & ("float" in kinds),
+    }
+    for option, doubt in doubts.items():
+        if (doubtful := count(doubt)) and fits[kind] + doubtful >= MOST * len(cells):
+            note = f"It can be read in two ways. Set the asset's {option} option, then its type."
+            return "str", note
+    if fits[kind] < MOST * len(cells):
+        return "str", ""
+    misfits = len(cells) - fits[kind]
+    return kind, f"{misfits:,} of {len(cells):,} values in the sample will be rejected." * (
+        misfits > 0
+    )
