@@ -17,7 +17,7 @@ from tailrace.engine.attempts import Fields, attempt
 from tailrace.engine.deliveries import deliver
 from tailrace.engine.loops import settled
 from tailrace.engine.observers import Observer
-from tailrace.engine.run import Run
+from tailrace.engine.run import RUNNING, Run
 from tailrace.engine.threads import to_completion
 from tailrace.whereabouts import CURRENT, Current
 
@@ -89,8 +89,9 @@ class Errand:
     def _work(self, activity: Activity) -> Awaitable[Fields]:
         command, task, state = self.command, self._task, self._run.state
         key = command.delivery_id if type(command) is e.CallbackStarted else task.idempotency_key
-        where = (state.graph.pipeline.id, state.run_id, task.step_id, task.item)
+        where = (state.graph.pipeline.id, state.whole_id, task.step_id, task.item)
         CURRENT.set(Current(*where, command.attempt or 0, key))
+        RUNNING.set(self._run)
         if type(command) is e.CallbackStarted:
             return deliver(activity, command)
         if type(command) is e.QuarantineStarted:

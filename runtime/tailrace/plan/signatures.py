@@ -50,7 +50,8 @@ def signature_of(function: Callable[..., Any]) -> Signature:
     try:
         signature = inspect.signature(function)
     except ValueError:  # Some functions written in C do not say.
-        return Signature((), takes_any_positional=True)
+        returns = function if isinstance(function, type) else Any
+        return Signature((), returns, takes_any_positional=True, takes_any_keyword=True)
     inner = innermost(function)
     module = sys.modules.get(getattr(inner, "__module__", None) or "builtins", builtins)
     namespace = getattr(inner, "__globals__", vars(module))
