@@ -6,7 +6,16 @@ from typing import ClassVar, Literal
 from msgspec import Struct
 
 from tailrace.core.graph import Graph, Policy
-from tailrace.core.records import Action, Category, Checkpoint, ErrorInfo, Origin, Rows, Status
+from tailrace.core.records import (
+    Action,
+    Category,
+    Checkpoint,
+    ErrorInfo,
+    Origin,
+    Part,
+    Rows,
+    Status,
+)
 
 RULES_VERSION = 1  # Goes up whenever `decide` would answer an old log differently.
 
@@ -40,6 +49,8 @@ class RunStarted(Event, frozen=True, kw_only=True, tag="run_started"):
     files: tuple[Checkpoint, ...] = ()
     params: dict[str, str] = {}
     metadata: dict[str, str] = {}
+    part: Part | None = None  # Set, with `inherited`, for a child run.
+    inherited: tuple["Outcome", ...] = ()
 
 
 class RunResumed(Event, frozen=True, kw_only=True, tag="run_resumed"):
@@ -50,6 +61,7 @@ class RunResumed(Event, frozen=True, kw_only=True, tag="run_resumed"):
     assume_done: tuple[str, ...] = ()
     cancel: str | None = None  # Set, to the cause, if it is resumed only to be cancelled.
     metadata: dict[str, str] = {}
+    inherited: tuple["Outcome", ...] = ()
 
 
 class RunStopping(Event, frozen=True, kw_only=True, tag="run_stopping"):
@@ -73,6 +85,20 @@ class AttemptSucceeded(Event, frozen=True, kw_only=True, tag="attempt_succeeded"
     outputs: dict[str, Rows] = {}
     written: int | None = None  # The rows that a load published.
     source_version: str | None = None
+
+
+class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a task ended in another child run."""
+
+    step_id: str | None
+    item: tuple[int, ...] = ()
+    status: Status | Literal["skipped"]
+    skip: tuple[SkipReason, str | None] | None = None
+    attempt: int = 0
+    started_at: datetime | None = None
+    result: AttemptSucceeded | None = None
+    error: ErrorInfo | None = None
+    quarantined: tuple[tuple[str, str], ...] = ()
 
 
 class AttemptFailed(Event, frozen=True, kw_only=True, tag="attempt_failed"):

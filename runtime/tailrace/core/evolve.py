@@ -6,6 +6,7 @@ from typing import Any
 from tailrace.core import events as e
 from tailrace.core import schedule
 from tailrace.core.hooks import HOOKS
+from tailrace.core.parts import inherit
 from tailrace.core.phases import advance, end, fill_slots, owe, spoil
 from tailrace.core.records import ErrorInfo
 from tailrace.core.resume import resume
@@ -32,7 +33,13 @@ def evolve(state: State, event: e.Event) -> None:
 
 def _run_started(state: State, event: e.RunStarted) -> None:
     state.root.started_at = event.at
+    inherit(state, event.inherited)
     schedule.enqueue(state, state.root)
+
+
+def _run_resumed(state: State, event: e.RunResumed) -> None:
+    resume(state, event)
+    inherit(state, event.inherited)
 
 
 def _run_stopping(state: State, event: e.RunStopping) -> None:
@@ -75,7 +82,7 @@ def _failure_classified(state: State, task: Task, event: e.FailureClassified) ->
     task.phase = "judge"
     broke_contract = event.category == "contract"
     specific = ("on_validation_failure",) if broke_contract else HOOKS[task.step.kind].failure
-    owe(state, task, (*specific, "on_failure"))
+    owe(state, task, (*specific, "on_failure"), last_only=False)
 
 
 def _retry_validated(state: State, task: Task, event: e.RetryValidated) -> None:
@@ -178,7 +185,7 @@ def _nothing_more(state: State, task: Task, event: e.Event) -> None:
 
 _OF_RUN: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.RunStarted: _run_started,
-    e.RunResumed: resume,
+    e.RunResumed: _run_resumed,
     e.RunStopping: _run_stopping,
     e.RunFinished: _run_finished,
 }

@@ -9,6 +9,17 @@ from msgspec import Struct
 
 StepKind = Literal["pipeline", "extract", "transformation", "load", "node", "branch", "each"]
 Policy = Literal["fail-closed", "fail-open", "warn", "retry-callback"]
+Trigger = Literal[
+    "all_success",
+    "all_failed",
+    "all_skipped",
+    "all_done",
+    "one_success",
+    "one_failed",
+    "none_failed",
+    "none_failed_min_one_success",
+    "none_skipped",
+]
 
 
 class Given(Struct, frozen=True, tag="given"):
@@ -48,6 +59,7 @@ class Callback(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     # A load of rejects carries their producer's `on_quarantine`, so that the producer's own events
     # keep one order. This is that step and its output.
     rejects: tuple[str, str] | None = None
+    last_only: bool = False  # An `on_failure` that waits until no further attempt will follow.
 
 
 class Retry(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -56,6 +68,8 @@ class Retry(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     backoff: float = 1.0
     max_delay_seconds: float | None = None
     jitter: float = 0.0
+    # If set, categories do not count: every error is retried, but for those of these types.
+    unless: tuple[str, ...] | None = None
 
 
 class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -67,6 +81,9 @@ class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
     inputs: tuple[Ref, ...] = ()
     within: str | None = None  # The `each` whose body holds this step.
     guard: tuple[str, bool] | None = None  # A branch among `needs`, and the answer it must give.
+    trigger: Trigger | None = None  # Replaces the usual rule about how `needs` must have ended.
+    # Its value is a dict, whose "skip" lists the dependants that it rules out, or itself.
+    steers: bool = False
     hooks: dict[str, tuple[Callback, ...]] = {}
     retry: Retry = Retry()
     idempotent: bool = True

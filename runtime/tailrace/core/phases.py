@@ -44,19 +44,27 @@ def owe(
     hooks: tuple[str, ...],
     port: str | None = None,
     detail: str | None = None,
+    *,
+    last_only: bool | None = None,
 ) -> None:
-    """Add the callbacks of `hooks` to those a task owes, but for any that it has delivered."""
+    """Add the callbacks of `hooks` to those a task owes, but for any that it has delivered.
+
+    `last_only`, if given, picks the callbacks that have that setting.
+    """
     if not task.step.hooks:
         return
     attempt = task.attempt + 1 if task.phase == "begin" else task.attempt
     # An attempt succeeds once, so those callbacks keep their ids. It can end badly in each round.
     occasion = task.round + 1 if task.error or task.status == "cancelled" else 0
     subject = f".{key_of(port, detail or '')[:8]}" if port else ""
+    key = task.key if task.step_id else key_of(task.step.id, state.whole_id)
     for hook in hooks:
         for position, callback in enumerate(task.step.hooks.get(hook, ())):
             if callback.rejects and not _has_rejects(state, *callback.rejects):
                 continue
-            delivery_id = f"{task.key}-{attempt}.{occasion}-{hook}.{position}{subject}"
+            if last_only not in (None, callback.last_only):
+                continue
+            delivery_id = f"{key}-{attempt}.{occasion}-{hook}.{position}{subject}"
             delivery = state.deliveries.get(delivery_id)
             if delivery is None:
                 delivery = state.deliveries[delivery_id] = Delivery(
@@ -84,6 +92,8 @@ def end(state: State, task: Task, status: Status) -> None:
     task.status, task.phase = status, "close"
     if status == "cancelled":
         owe(state, task, HOOKS[task.step.kind].cancel)
+    elif status == "failed":
+        owe(state, task, ("on_failure",), last_only=True)
 
 
 def spoil(state: State, task: Task, error: ErrorInfo) -> None:
@@ -125,6 +135,9 @@ def _delay(state: State, task: Task) -> None:
 
 def _review(state: State, task: Task) -> None:
     assert task.result is not None
+    if task.step.steers and task.step_id in task.passed_over:
+        task.phase, task.skip = "skip", ("branch_not_taken", None)
+        return
     if not task.result.outputs:
         task.phase = _AFTER_SUCCESS.get(task.step.kind, "praise")
         return

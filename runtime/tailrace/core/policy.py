@@ -2,6 +2,7 @@
 
 from hashlib import blake2b
 
+from tailrace.core import triggers
 from tailrace.core.events import ActionObstacle, RetryObstacle, SkipReason
 from tailrace.core.graph import Retry
 from tailrace.core.records import RETRYABLE, Action, ErrorInfo, Rows
@@ -12,6 +13,9 @@ LONGEST_DELAY_SECONDS = 366 * 24 * 3600
 
 def reason_to_skip(state: State, task: Task) -> tuple[SkipReason, str | None] | None:
     step = task.step
+    if step.trigger is not None and not state.stop:
+        upstreams = [state.tasks[need, task.item] for need in step.needs]
+        return triggers.reason_to_skip(step.id, step.trigger, upstreams)
     if step.guard is not None:
         branch = state.tasks[step.guard[0], task.item]
         if branch.fine and (branch.status == "skipped" or branch.answer is not step.guard[1]):
@@ -52,7 +56,11 @@ def retry_obstacle(state: State, task: Task, *, requested: bool) -> RetryObstacl
         return "vetoed"
     if task.failures >= task.step.retry.maximum_attempts:
         return "exhausted"
-    if not requested and task.error.category not in RETRYABLE:
+    unless = task.step.retry.unless
+    retryable = (
+        task.error.category in RETRYABLE if unless is None else task.error.type not in unless
+    )
+    if not (requested or retryable):
         return "not_retryable"
     return None if safe else "unsafe"
 

@@ -69,3 +69,15 @@ class Origin(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     paths: tuple[str, ...] = ()  # What must be on `sys.path`.
     target: str | None = None  # As MODULE:NAME. None if no module's variable holds it.
     profile: str | None = None  # Likewise, or a file, or empty for the default profile.
+
+
+class Part(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Which share of a run a child run does."""
+
+    parent: str  # The id of the whole run, which has no events of its own.
+    role: Literal["first", "step", "last"]
+    step: str | None = None
+
+    @property
+    def run_id(self) -> str:
+        return f"{self.parent}/{self.role}" + (f"/{self.step}" if self.step else "")

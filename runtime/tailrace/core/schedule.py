@@ -70,7 +70,7 @@ def _open_item(state: State, holder: Task, body: Body, item: Item) -> int:
     for position, step in enumerate(state.graph.bodies[holder.step_id]):
         task = tasks.get((step.id, item))
         if task is None:
-            key = key_of(pipeline_id, state.run_id, step.id, item)
+            key = key_of(pipeline_id, state.whole_id, step.id, item)
             task = tasks[step.id, item] = Task(step, step.id, item, key)
         if task.phase == "done":
             _note_outcome(body, task)

@@ -13,7 +13,7 @@ from datetime import datetime
 from hashlib import blake2b
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct, field, json
 
 from tailrace.core.events import AttemptSucceeded, Event, RunStarted, SkipReason, StopReason
 from tailrace.core.graph import Callback, Graph, Step
@@ -78,6 +78,10 @@ class Body(Struct, kw_only=True):
     incomplete: bool = False
 
 
+class _Steering(Struct):
+    skip: list[str] = []
+
+
 class Task(Struct, eq=False):
     step: Step
     step_id: str | None
@@ -126,12 +130,21 @@ class Task(Struct, eq=False):
         return None if self.result is None else self.result.value == "true"
 
     @property
+    def passed_over(self) -> list[str]:
+        """The steps that one which steers has ruled out."""
+        if not (self.step.steers and self.result):
+            return []
+        steering = json.decode(self.result.value, type=_Steering | None)
+        return steering.skip if steering else []
+
+    @property
     def idempotency_key(self) -> str:
         return f"{self.key}-{self.generation}"
 
 
 class State(Struct, kw_only=True, eq=False):
     run_id: str
+    whole_id: str  # The same, but in a child run, where it is the parent's. Users' code sees this.
     started: RunStarted
     graph: Graph
     root: Task
@@ -155,6 +168,7 @@ class State(Struct, kw_only=True, eq=False):
         root = Task(pipeline, None, (), key_of(pipeline.id, started.run_id))
         return cls(
             run_id=started.run_id,
+            whole_id=started.part.parent if started.part else started.run_id,
             started=started,
             graph=started.graph,
             root=root,

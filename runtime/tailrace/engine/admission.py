@@ -14,11 +14,12 @@ from msgspec.structs import replace
 
 from tailrace.core import events as e
 from tailrace.core import stamps
+from tailrace.core.parts import graph_of
 from tailrace.core.records import Checkpoint
 from tailrace.core.replay import replay
 from tailrace.core.resume import stale_steps, unsafe_to_redo
-from tailrace.core.state import State, key_of
-from tailrace.engine import values
+from tailrace.core.state import State, Task, key_of
+from tailrace.engine import parts, values
 from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.clock import CLOCK
 from tailrace.engine.observers import Observer
@@ -50,7 +51,8 @@ class Admission:
         refuse_unknown(options, RunOptions.__optional_keys__, "run()")
         self._plan, self._log, self._observers = plan, log, observers
         self._at = CLOCK.get().now()
-        self.run_id = _checked_id(options.get("run_id")) or (
+        self._part = part = options.get("part")
+        self.run_id = _checked_id(part.run_id if part else options.get("run_id")) or (
             f"{self._at:%Y%m%d-%H%M%S}-{os.urandom(4).hex()}"
         )
         self._params = _stored_params(plan, options.get("params"))
@@ -92,6 +94,8 @@ class Admission:
             value=stored,
             files=files,
             params=params,
+            part=self._part,
+            inherited=self._inheritance(assets),
             **self._circumstances(),
         )
         return self._run(assets, State.of(started), [], started)
@@ -108,6 +112,7 @@ class Admission:
     def _resume(self, events: list[e.Event], value: Any, cancel: str | None) -> Run:
         state = replay(events)
         started = state.started
+        self._part = started.part
         self._checkpoints.may_exist = True
         identity = identity_of(started.value, started.params, state.graph)
         assets = self._refuse_other_work(identity, started.params, value)
@@ -118,6 +123,7 @@ class Admission:
                 f"The stored input of run {self.run_id!r} is missing or damaged. Run the same id "
                 "again from Python, with that input."
             )
+        inherited = self._inheritance(assets)
         stale = stale_steps(state, assets.graph, self._damaged(state, events, assets))
         if not cancel:
             self._refuse_unsafe(unsafe_to_redo(state, assets.graph, stale), stale)
@@ -129,6 +135,7 @@ class Admission:
             rerun=self._rerun,
             assume_done=self._assume_done,
             cancel=cancel,
+            inherited=inherited,
             **self._circumstances(),
         )
         return self._run(assets, state, events, resumed)
@@ -156,7 +163,10 @@ class Admission:
         written = {step.location for step in assets.graph.steps if step.kind == "load"}
         for task in state.tasks.values():
             planned = self._plan.by_id.get(task.step_id)
-            if task.result is None or planned is None:
+            if state.status and _went_on_from_failure(state, task):
+                damaged[task.step.id] = "a step before it, which had failed, is run again"
+            # A task that has a result and never ran was inherited, and is not this run's to redo.
+            if task.result is None or task.ran_as is None or planned is None:
                 continue
             for file in files_of(task.result):
                 if self._checkpoints.is_intact(file):
@@ -177,6 +187,22 @@ class Admission:
             ):
                 damaged[planned.id] = f"the resource {name!r} failed to close after it"
         return damaged
+
+    def _inheritance(self, assets: Bound) -> tuple[e.Outcome, ...]:
+        part = self._part
+        if part is None:
+            return ()
+        inherited = parts.inheritance(self._log, part, assets.graph)
+        for outcome in inherited if part.role == "step" else ():
+            if outcome.result and not all(
+                map(self._checkpoints.is_intact, files_of(outcome.result))
+            ):
+                raise RunRefused(
+                    f"A checkpoint of step {outcome.step_id!r} is missing or damaged in "
+                    f"{self._checkpoints.state_folder}. Check that all workers share that folder, "
+                    "or start a new run."
+                )
+        return inherited
 
     def _refuse_unsafe(self, unsafe: list[str], stale: Mapping[str, str]) -> None:
         undecided = [step for step in unsafe if step not in (*self._rerun, *self._assume_done)]
@@ -201,7 +227,12 @@ class Admission:
                 )
             elif param.default is not None:
                 params[name] = param.default
-        return bind(self._plan, params)
+        bound, part = bind(self._plan, params), self._part
+        if part is None:
+            return bound
+        if part.step:
+            _step_ids(self._plan, [part.step], "part")
+        return bound._replace(graph=graph_of(part, bound.graph))
 
     def _store(self, value: Any) -> tuple[str, tuple[Checkpoint, ...]]:
         files: list[Checkpoint] = []
@@ -225,6 +256,12 @@ class Admission:
         opening: e.RunStarted | e.RunResumed | None,
     ) -> Run:
         return Run(self._plan, assets, self._log, self._checkpoints, state, events, opening)
+
+
+def _went_on_from_failure(state: State, task: Task) -> bool:
+    """Whether its trigger let it end well after a failure, which a resume may yet undo."""
+    upstream = (state.tasks[need, task.item] for need in task.step.needs)
+    return bool(task.step.trigger) and task.fine and not all(each.fine for each in upstream)
 
 
 def _unclosed_resources(events: list[e.Event]) -> set[str]:

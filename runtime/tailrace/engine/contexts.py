@@ -22,7 +22,7 @@ def context_for(
     facts: Facts = {
         "event_id": delivery.id,
         "hook": delivery.hook,
-        "run_id": state.run_id,
+        "run_id": state.whole_id,
         "pipeline_id": state.graph.pipeline.id,
         "pipeline_version": state.graph.version,
         "profile_name": run.plan.profile.name,

@@ -11,7 +11,7 @@ from tailrace.core.graph import Graph
 from tailrace.core.records import Status
 from tailrace.core.replay import replay
 from tailrace.core.state import key_of
-from tailrace.engine import values
+from tailrace.engine import parts, values
 from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.clock import CLOCK
 from tailrace.engine.passing import Passing
@@ -71,6 +71,8 @@ def prune_run(log: Log, folder: Path, run_id: str, statuses: tuple[str, ...]) ->
             return False
         state = replay(log.read(run_id))
         assert state.status is not None
+        if parts.is_awaited(log, state):
+            return False
         value = Passing(state).result() if state.status == "succeeded" else "null"
         remains = Remains(
             status=state.status,

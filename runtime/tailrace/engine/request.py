@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict
 
+from tailrace.core.records import Part
+
 NO_INPUT: Any = object()
 
 
@@ -15,6 +17,7 @@ class ResumeOptions(TypedDict, total=False):
 class RunOptions(ResumeOptions, total=False):
     run_id: str | None
     params: Mapping[str, Any] | None
+    part: Part  # For orchestrators, instead of `run_id`: do one share of a run, as a child run.
 
 
 class Control:

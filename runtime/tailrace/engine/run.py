@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
 from tailrace.core.events import AttemptSucceeded, Event, RunResumed, RunStarted
 from tailrace.core.records import Checkpoint
 from tailrace.core.state import State
-from tailrace.engine import values
+from tailrace.engine import parts, values
 from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.loops import Loop
 from tailrace.engine.passing import Passing
@@ -62,13 +63,21 @@ class Run:
 
     def release(self) -> None:
         try:
-            if self.state.status == "succeeded" and self.checkpoints.may_exist:
-                self.sync()  # A log that a power cut left unfinished would still need the files.
-                self.checkpoints.sweep(keep={*self._lasting_files()})
-            else:
-                self.sync()
+            self.sync()  # First: a log that a power cut left unfinished would still need the files.
+            if self.state.status == "succeeded" and (spent := self._spent_checkpoints()):
+                lasting = {*self._lasting_files()}
+                for checkpoints in spent:
+                    checkpoints.sweep(keep=lasting)
         finally:
             self.log.release(self.state.run_id)
+
+    def _spent_checkpoints(self) -> list[Checkpoints]:
+        part, own = self.state.started.part, self.checkpoints
+        if part is None:
+            return [own] if own.may_exist else []
+        if part.role != "last":  # Later parts read them, and the last clears up after all.
+            return []
+        return [own, *parts.checkpoints_of_siblings(self.state, own.state_folder)]
 
     def _lasting_files(self) -> Iterator[str]:
         yield from values.frames_in(self.passing.result())
@@ -77,6 +86,10 @@ class Run:
                 stored = task.step.rejects_to.get(port) or port in dict(task.quarantined)
                 if rows.invalid_count and not stored:
                     yield rows.invalid.path
+
+
+RUNNING: ContextVar[Run] = ContextVar("tailrace.run")
+"""The run that the calling step or callback belongs to."""
 
 
 def files_of(result: AttemptSucceeded) -> Iterator[Checkpoint]:
