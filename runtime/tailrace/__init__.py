@@ -21,6 +21,8 @@ _EXPORTS = {
     "tailrace.engine.runtime": "Runtime",
     "tailrace.errors": """ConfigurationError LogError PermanentError RunRefused TailraceError
         TransientError""",
+    "tailrace.export.frame": "events_frame",
+    "tailrace.export.standards": "load_contract",
     "tailrace.plan.model": "Plan",
     "tailrace.profile": "Profile",
     "tailrace.provider": "ResourceContext ResourceProvider",
@@ -30,6 +32,8 @@ _EXPORTS = {
         Zone""",
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+# Plans, pipelines and results lie below `export`, and reach it through these.
+_EXPORTERS = {f"_{name}": f"tailrace.export.{name}" for name in ("mermaid", "pages", "standards")}
 
 if TYPE_CHECKING:
     from tailrace.annotations import Inject as Inject
@@ -66,6 +70,9 @@ if TYPE_CHECKING:
     from tailrace.errors import RunRefused as RunRefused
     from tailrace.errors import TailraceError as TailraceError
     from tailrace.errors import TransientError as TransientError
+    from tailrace.export import mermaid, pages, standards
+    from tailrace.export.frame import events_frame as events_frame
+    from tailrace.export.standards import load_contract as load_contract
     from tailrace.plan.model import Plan as Plan
     from tailrace.profile import Profile as Profile
     from tailrace.provider import ResourceContext as ResourceContext
@@ -86,10 +93,14 @@ if TYPE_CHECKING:
     from tailrace_contracts import Rule as Rule
     from tailrace_contracts import Unique as Unique
     from tailrace_contracts import Zone as Zone
+
+    _mermaid, _pages, _standards = mermaid, pages, standards
 else:
     __all__ = sorted(_HOME)
 
     def __getattr__(name: str) -> object:
+        if name in _EXPORTERS:
+            return import_module(_EXPORTERS[name])
         if name not in _HOME:
             raise AttributeError(f"module 'tailrace' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(_HOME[name]), name)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
 from typing import Any, ClassVar, Unpack
 
+import tailrace
 from tailrace.authoring.declarations import annotations_of
 from tailrace.authoring.ports import DeclaredStep
 from tailrace.authoring.transformation import refuse_reserved
@@ -71,6 +74,11 @@ class Pipeline:
     @classmethod
     def plan(cls, profile: Profile | None = None) -> Plan:
         return planner.make_plan(cls, profile or Profile())
+
+    @classmethod
+    def write_contracts(cls, folder: str | PathLike[str]) -> list[Path]:
+        """Write its ODCS, DTCS and DPCS files. No profile has a part in them."""
+        return tailrace._standards.write_contracts(cls, folder)
 
     @classmethod
     def run(cls, profile: Profile | None = None, **options: Unpack[RunOptions]) -> RunResult[Any]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
+import tailrace
 from tailrace.core import events as e
 from tailrace.core.records import Rows, Status
 from tailrace.core.state import State
@@ -37,7 +39,8 @@ class RunResult(Findings, Generic[T]):
         self.events = tuple(events)
         self.state = outcome if isinstance(outcome, State) else None
         """What the events add up to, for tools that show a run. None if it has been pruned."""
-        self._outcome, self._folder = outcome, folder
+        self.state_folder = folder
+        self._outcome = outcome
 
     @classmethod
     def of(cls, state: State, events: Sequence[e.Event], folder: Path) -> RunResult[T]:
@@ -57,7 +60,7 @@ class RunResult(Findings, Generic[T]):
             stored = Passing(outcome).result() if self.success else "null"
         if stored is None:
             raise TailraceError(f"Run {self.run_id!r} has been pruned, and its value with it.")
-        return values.load(stored, self._folder)  # type: ignore[no-any-return]
+        return values.load(stored, self.state_folder)  # type: ignore[no-any-return]
 
     @cached_property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
@@ -84,11 +87,18 @@ class RunResult(Findings, Generic[T]):
         if name not in outputs:
             raise ConfigurationError(f"Name an output of step {step!r}. {suggest(name, outputs)}")
         rows = outputs[name]
-        return RowsReference(str(self._folder / rows.invalid.path), rows.invalid_count).read()
+        return RowsReference(str(self.state_folder / rows.invalid.path), rows.invalid_count).read()
 
     def raise_for_failure(self) -> None:
         if not self.success:
             raise RunFailed(self)
+
+    def write_html(self, path: str | PathLike[str]) -> Path:
+        """Write the page that `tailrace report` writes."""
+        return tailrace._pages.write_report(self, path)
+
+    def _repr_html_(self) -> str:
+        return tailrace._pages.run_fragment(self)
 
     def __repr__(self) -> str:
         return f"<RunResult of {self.pipeline_id}: run {self.run_id!r} {self.status}>"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+import tailrace
 from tailrace.callbacks.actions import Request
 from tailrace.callbacks.contexts import CallbackContext
 from tailrace.core.graph import Callback, Graph, Step, StepKind
@@ -22,9 +23,13 @@ from tailrace.plan.signatures import Parameter
 from tailrace.profile import AsyncLibrary, Profile
 
 if TYPE_CHECKING:
+    from os import PathLike
+    from pathlib import Path
+
     from tailrace_contracts import Contract, Gate
 
 Scope = Literal["runtime", "run", "region", "step", "attempt"]
+Diagram = Literal["data", "callbacks"]
 
 
 class Call(Struct, frozen=True, kw_only=True, eq=False):
@@ -139,6 +144,20 @@ class Plan(Struct, frozen=True, kw_only=True, eq=False, dict=True):
             )
         reached = hit.union(self.graph.downstream(hit))
         return tuple(step.id for step in self.steps if step.id in reached)
+
+    def to_mermaid(self, diagram: Diagram = "data") -> str:
+        """A flowchart of how data moves, or of which event calls which callback."""
+        return tailrace._mermaid.flowchart(self, diagram)
+
+    def write_mermaid(self, path: str | PathLike[str], diagram: Diagram = "data") -> Path:
+        return tailrace._mermaid.write_flowchart(self, path, diagram)
+
+    def write_html(self, path: str | PathLike[str], *, self_contained: bool = True) -> Path:
+        """Document the plan. Unless self-contained, its style and script are files beside it."""
+        return tailrace._pages.write_plan(self, path, self_contained=self_contained)
+
+    def _repr_html_(self) -> str:
+        return tailrace._pages.plan_fragment(self)
 
     def __repr__(self) -> str:
         return f"<Plan of {self.id} for profile {self.profile.name!r}: {len(self.steps)} steps>"

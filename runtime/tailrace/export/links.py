@@ -1,0 +1,72 @@
+"""The arrows of a pipeline's picture, whatever draws them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from tailrace.core.graph import Graph, Step
+
+if TYPE_CHECKING:
+    from tailrace.plan.model import Plan
+
+
+class Link(NamedTuple):
+    source: str
+    target: str
+    label: str = ""
+    kind: Literal["data", "rejects", "order"] = "data"
+
+
+def links_of_graph(graph: Graph) -> list[Link]:
+    """As far as a log knows them. It does not say which output feeds which input."""
+    return [link for step in graph.steps for link in _into(graph, step)]
+
+
+def links_of_plan(plan: Plan) -> list[Link]:
+    links: list[Link] = []
+    for planned in plan.steps:
+        if planned.rows is None:
+            links += _into(plan.graph, planned.step)
+            continue
+        ports = [feed.port for intake in planned.rows.intakes for feed in intake.feeds]
+        for port in ports:
+            producer = plan.by_id[port.step].rows
+            name = (port.name or "") if producer and len(producer.outputs) > 1 else ""
+            if port.invalid:
+                links.append(Link(port.step, planned.id, f"{name} rejects".lstrip(), "rejects"))
+            else:
+                links.append(Link(port.step, planned.id, name))
+        fed_by = {port.step for port in ports}
+        waits_for = (need for need in planned.step.needs if need not in fed_by)
+        links += (Link(need, planned.id, "after", "order") for need in waits_for)
+    return list(dict.fromkeys(links))
+
+
+def _into(graph: Graph, step: Step) -> Iterator[Link]:
+    if step.within and not step.needs:
+        yield Link(step.within, step.id, "each item")
+    needs = [graph.by_id[need] for need in step.needs]
+    guards = {need.guard for need in needs}
+    for need in needs:
+        if step.guard and step.guard[0] == need.id:
+            if step.guard not in guards:  # Only the first step of an arm hangs on the branch.
+                yield Link(need.id, step.id, "yes" if step.guard[1] else "no")
+        elif need.kind == "branch" and (need.id, True) in guards:
+            if (need.id, False) not in guards:  # With no `otherwise`, the value passes on.
+                yield Link(need.id, step.id, "no")
+        elif step.kind == "load" and any(step.asset in to for to in need.rejects_to.values()):
+            yield Link(need.id, step.id, "rejects", "rejects")
+        elif step.kind == "extract":
+            yield Link(need.id, step.id, "after", "order")
+        else:
+            yield from (Link(last, step.id) for last in _last_steps(graph, need))
+
+
+def _last_steps(graph: Graph, step: Step) -> Iterator[str]:
+    """Where a step's value comes from. For an `each`, that is the end of its body."""
+    if step.kind != "each":
+        yield step.id
+    for inner in graph.bodies.get(step.id, ()):
+        if inner.id not in graph.dependants:
+            yield from _last_steps(graph, inner)
