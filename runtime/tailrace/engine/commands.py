@@ -46,7 +46,7 @@ class Errand:
             self._hurried = True
             self._scope.cancel()
         elif stop and stop[0] != "fail_fast":
-            self._hurried = self._limit(self._grace_seconds)
+            self._hurried |= self._limit(self._grace_seconds)
 
     async def carry_out(self) -> Answer:
         command, step = self.command, self._task.step
