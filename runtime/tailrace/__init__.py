@@ -28,6 +28,7 @@ _EXPORTS = {
     "tailrace.provider": "ResourceContext ResourceProvider",
     "tailrace.providers": "Metrics NotificationClient SecretStore SqlDatabase",
     "tailrace.secrets": "Secret",
+    "tailrace.specs": "Spec load_spec",
     "tailrace_contracts": """Alias ContractError Data DefinitionError Digits Gate Meta Rule Unique
         Zone""",
 }
@@ -82,6 +83,8 @@ if TYPE_CHECKING:
     from tailrace.providers import SecretStore as SecretStore
     from tailrace.providers import SqlDatabase as SqlDatabase
     from tailrace.secrets import Secret as Secret
+    from tailrace.specs import Spec as Spec
+    from tailrace.specs import load_spec as load_spec
     from tailrace.whereabouts import current as current
     from tailrace_contracts import Alias as Alias
     from tailrace_contracts import ContractError as ContractError

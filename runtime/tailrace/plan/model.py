@@ -76,6 +76,7 @@ class RowWork(Struct, frozen=True, kw_only=True):
     annotations: Mapping[str, Any] = {}  # Of the parameters that take the intakes.
     outputs: Mapping[str, Contract] = {}
     gates: Mapping[str, tuple[Gate, ...]] = {}
+    partitioned: bool = False
 
 
 class Work(NamedTuple):
@@ -107,6 +108,14 @@ class PlannedStep(Struct, frozen=True, kw_only=True):
     @property
     def kind(self) -> StepKind:
         return self.step.kind
+
+    @property
+    def contract_names(self) -> list[str]:
+        """Of the rows that it gives or, if it is a load, writes."""
+        if self.rows is None:
+            return []
+        shown = [*self.rows.outputs.values()] or [it.contract for it in self.rows.intakes]
+        return [*dict.fromkeys(contract.name for contract in shown)]
 
 
 class Plan(Struct, frozen=True, kw_only=True, eq=False, dict=True):
