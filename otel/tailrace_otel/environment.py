@@ -115,7 +115,8 @@ def _exporter(signal: Signal, name: str) -> Any:
         protocol = _otlp_setting(signal, "PROTOCOL") or "http/protobuf"
         if protocol not in _PROTOCOLS:
             raise ConfigurationError(
-                f"OTEL_EXPORTER_OTLP_PROTOCOL cannot be {protocol!r}. {suggest(protocol, _PROTOCOLS)}"
+                f"OTEL_EXPORTER_OTLP_PROTOCOL cannot be {protocol!r}. "
+                f"{suggest(protocol, _PROTOCOLS)}"
             )
         name = _PROTOCOLS[protocol]
     installed = entry_points(group=f"opentelemetry_{signal}_exporter")

@@ -63,11 +63,13 @@ def replay(
     if result.state is None:
         raise RunRefused(f"Run {result.run_id!r} has been pruned, so its trace cannot be rebuilt.")
     tracer, unheard = trace.get_tracer(SCOPE, None, tracer_provider), Instruments(NoOpMeter(SCOPE))
-    graph, first, sitting = result.state.started.graph, None, None
+    graph = result.state.started.graph
+    first: Span | None = None
+    sitting: RunTrace | None = None
     for event in result.events:
         if isinstance(event, e.RunStarted | e.RunResumed):
             graph, began = event.graph or graph, nanoseconds(event.at)
-            under = first and trace.set_span_in_context(first)
+            under = trace.set_span_in_context(first) if first else None
             span = tracer.start_span("run", under, start_time=began)
             span.set_attribute("tailrace.replayed", True)
             _link(span, event.metadata)

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from io import TextIOWrapper
 from typing import Any
 
 import click
@@ -40,6 +41,8 @@ def main() -> None:
     Exit status: 0 success, 1 the run failed or was cancelled, 2 a usage or validation error, and
     128 + the signal that cancelled it.
     """
+    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # Its encoding may lack users' letters.
 
 
 for _module in (starter, checking, running, reading, documents, compiling):

@@ -47,10 +47,8 @@ def init(folder: Path, sample: Path | None) -> None:
     fields = draft(rows)
     _create(pipeline, source_of(fields, rows.plugin, data, folder))
 
-    evidence = counted(len(rows.columns[0]), "row")
-    say(
-        f"Wrote {pipeline}, with {counted(len(fields), 'column')} drafted from {evidence} of {data}."
-    )
+    evidence = f"{counted(len(rows.columns[0]), 'row')} of {data}"
+    say(f"Wrote {pipeline}, with {counted(len(fields), 'column')} drafted from {evidence}.")
     for field in fields:
         if field.note:
             say(f"  {field.name}: {field.note}")

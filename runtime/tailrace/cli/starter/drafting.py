@@ -45,10 +45,11 @@ def draft(sample: Sample) -> list[Field]:
         while name in taken or (name in headers and name != column.name):
             name += f"_{len(fields) + 1}"
         taken.add(name)
+        annotation: str | None
         if is_text(column.dtype) and sample.notation:
             annotation, note = _type_of_text(column.cast(pl.String), sample.notation)
         else:
-            annotation = _annotation(column.dtype)
+            annotation = _annotation(column)
             note = "" if annotation else "It is left out. Declare a type for it if you need it."
         is_alike = fold(name) == fold(column.name) and folded[fold(name)] == 1
         alias = None if is_alike or name == column.name else column.name
@@ -66,11 +67,12 @@ def _identifier(header: str) -> str:
     return f"{name}_" if keyword.iskeyword(name) else name
 
 
-def _annotation(dtype: pl.DataType) -> str | None:
-    match dtype:
+def _annotation(column: pl.Series) -> str | None:
+    match dtype := column.dtype:
         case pl.List() | pl.Array():
-            inner = _annotation(dtype.inner)  # type: ignore[arg-type]
-            return inner and f"list[{inner}]"
+            items = column.explode(empty_as_null=False, keep_nulls=False)
+            inner = _annotation(items)
+            return inner and f"list[{inner}{' | None' * items.has_nulls()}]"
         case pl.Decimal():
             return f"Annotated[Decimal, Digits({dtype.scale})]"
         case pl.Boolean():
@@ -97,17 +99,18 @@ def _type_of_text(column: pl.Series, notation: Notation) -> tuple[str, str]:
             kinds.insert(0, "bool")
         if not count(text.str.contains(_CODE)):
             kinds[:0] = ["float"] if count(text.str.contains(_FRACTION)) else ["int", "float"]
-    fits = {
-        kind: count(read(text, pl.String(), _SHAPES[kind], notation).value.is_not_null())
-        for kind in kinds
+    is_read = {
+        kind: read(text, pl.String(), _SHAPES[kind], notation).value.is_not_null() for kind in kinds
     }
+    fits = {kind: count(condition) for kind, condition in is_read.items()}
     kind = max(fits, key=fits.__getitem__)
     doubts = {
         "date_format": moments.is_ambiguous(text),
         "decimal": numbers.is_ambiguous(text, _SHAPES["float"], notation) & ("float" in kinds),
     }
     for option, doubt in doubts.items():
-        if (doubtful := count(doubt)) and fits[kind] + doubtful >= MOST * len(cells):
+        doubtful = count(doubt & ~is_read[kind])
+        if doubtful and fits[kind] + doubtful >= MOST * len(cells):
             note = f"It can be read in two ways. Set the asset's {option} option, then its type."
             return "str", note
     if fits[kind] < MOST * len(cells):

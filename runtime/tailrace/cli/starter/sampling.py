@@ -106,7 +106,8 @@ def _sheets(path: Path, scratch: Path) -> Iterator[Grid]:
             calamine.CalamineWorkbook.from_filelike(file) as book,
         ):
             for name in book.sheet_names:
-                yield book.get_sheet_by_name(name).to_python(nrows=HEADER_ROWS)
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                yield sheet.to_python(nrows=HEADER_ROWS)
     except calamine.CalamineError as error:
         raise ConfigurationError(
             f"{path} cannot be opened as a workbook ({error}). Save it again as .xlsx."
