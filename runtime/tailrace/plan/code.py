@@ -120,18 +120,9 @@ class Reach:
     def _visit_function(self, function: FunctionType) -> Iterator[object]:
         self.functions.add(function)
         self.modules.add(function.__module__)
-        names: dict[str, None] = {}
-        written: set[str] = set()
-        for code in _with_nested(function.__code__):
-            names.update(dict.fromkeys(code.co_names))
-            self._parts.append(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-            for op in dis.get_instructions(code):
-                if op.opcode in _WRITES:
-                    written.add(op.argval)
-                elif op.opname == "IMPORT_NAME":
-                    self.packages.add(_package(op.argval))
-                if op.opname not in ("NOP", "EXTENDED_ARG"):
-                    self._parts.append((op.opname, _argument(op)))
+        fingerprint, names, written, imported = _read(function.__code__)
+        self._parts.append(fingerprint)
+        self.packages.update(imported)
         self.names.update(names)
         yield function.__defaults__, tuple((function.__kwdefaults__ or {}).items())
         for name, cell in zip(
@@ -139,7 +130,7 @@ class Reach:
         ):
             if name not in written and cell != CellType():
                 yield cell.cell_contents
-        yield from self._globals(function.__globals__, tuple(names))
+        yield from self._globals(function.__globals__, names)
 
     def _globals(
         self, namespace: Mapping[str, Any], names: tuple[str, ...], *via: ModuleType
@@ -169,6 +160,25 @@ class Reach:
         if "site-packages" in file or "dist-packages" in file:
             return package == self._package
         return not file.startswith(_STANDARD_LIBRARY) if file else package not in _BUILT_IN
+
+
+@lru_cache(maxsize=4096)
+def _read(outer: CodeType) -> tuple[str, tuple[str, ...], set[str], set[str]]:
+    """Code's fingerprint, the names that it mentions and assigns, and the packages it imports."""
+    parts: list[object] = []
+    names: dict[str, None] = {}
+    written, imported = set(), set()
+    for code in _with_nested(outer):
+        names.update(dict.fromkeys(code.co_names))
+        parts.append(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+        for op in dis.get_instructions(code):
+            if op.opcode in _WRITES:
+                written.add(op.argval)
+            elif op.opname == "IMPORT_NAME":
+                imported.add(_package(op.argval))
+            if op.opname not in ("NOP", "EXTENDED_ARG"):
+                parts.append((op.opname, _argument(op)))
+    return digest(*parts), tuple(names), written, imported
 
 
 def _argument(op: dis.Instruction) -> object:

@@ -1,0 +1,15 @@
+"""Kill a real process at random moments. From the tests folder: python -m crashes -n 1000
+
+$CRASH_LOG can name a PostgreSQL log to use.
+"""
+
+import argparse
+
+from crashes.killer import kill_many
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-n", type=int, default=1000, help="how many kills")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    print(", ".join(f"{count:,} {what}" for what, count in kill_many(args.n, args.seed).items()))
