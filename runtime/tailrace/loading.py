@@ -28,8 +28,25 @@ def refuse_while_importing() -> None:
         )
 
 
+def import_without_runs(module: str) -> ModuleType:
+    token = _IMPORTING.set(module)
+    try:
+        return import_module(module)
+    finally:
+        _IMPORTING.reset(token)
+
+
+def is_spec(reference: str) -> bool:
+    return Path(reference).suffix.lower() in (".yaml", ".yml")
+
+
 def load_target(reference: str) -> Target:
-    """From MODULE:NAME or FILE:NAME. The name can be left out if there is only one."""
+    """From a spec's path, MODULE:NAME or FILE:NAME. A name can be left out if there is only one."""
+    if is_spec(reference):
+        from tailrace.specs import load_spec
+
+        return load_spec(reference)
+
     from tailrace.authoring.flow import Flow, Node
     from tailrace.authoring.pipeline import Pipeline
 
@@ -65,6 +82,8 @@ def load_profile(reference: str) -> Profile:
 
 def profile_beside(reference: str) -> Profile:
     """The one profile in a target's module, or the default if there is none."""
+    if is_spec(reference):
+        return Profile()
     module, _ = _import(reference)
     found = _variables(module, lambda value: isinstance(value, Profile))
     if len(found) > 1:
@@ -77,14 +96,14 @@ def profile_beside(reference: str) -> Profile:
 def load_recorded_target(origin: Origin, run_id: str) -> Target:
     if origin.target is None:
         raise _not_importable(run_id, "pipeline")
-    _extend_path(*origin.paths)
+    extend_path(*origin.paths)
     return load_target(origin.target)
 
 
 def load_recorded_profile(origin: Origin, run_id: str) -> Profile:
     if origin.profile is None:
         raise _not_importable(run_id, "profile")
-    _extend_path(*origin.paths)
+    extend_path(*origin.paths)
     return load_profile(origin.profile) if origin.profile else Profile()
 
 
@@ -107,12 +126,11 @@ def _import(reference: str) -> tuple[ModuleType, str]:
         module_name, root = file.stem, file.parent
         while (root / "__init__.py").exists():
             module_name, root = f"{root.name}.{module_name}", root.parent
-        _extend_path(str(root))
+        extend_path(str(root))
     else:
-        _extend_path(str(Path.cwd()))
-    token = _IMPORTING.set(where)
+        extend_path(str(Path.cwd()))
     try:
-        module = import_module(module_name)
+        module = import_without_runs(module_name)
     except ModuleNotFoundError as error:
         if not f"{module_name}.".startswith(f"{error.name}."):
             raise
@@ -120,14 +138,12 @@ def _import(reference: str) -> tuple[ModuleType, str]:
             f"There is no module {module_name!r}. Name one that can be imported from here, or a "
             "Python file."
         ) from None
-    finally:
-        _IMPORTING.reset(token)
     if module_name != where and not file.samefile(module.__file__ or "."):
         raise ConfigurationError(f"{where} has the name of another module. Rename it.")
     return module, name
 
 
-def _extend_path(*folders: str) -> None:
+def extend_path(*folders: str) -> None:
     sys.path[:0] = [folder for folder in folders if folder not in sys.path]
 
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct, field
 
-from tailrace.core.graph import Port, Ref, StepKind
-from tailrace.diagnostics import Diagnostic
+from tailrace.core.graph import Port, Ref, Retry, StepKind, Trigger
+from tailrace.diagnostics import Diagnostic, ValidationReport
 from tailrace.plan.signatures import Parameter
+from tailrace.profile import Profile
 
 if TYPE_CHECKING:
     from tailrace_contracts import Contract
@@ -55,6 +56,13 @@ class Draft(Struct, kw_only=True):
     implementations: Mapping[str, Callable[..., Any]] = {}
     attributes: tuple[Parameter, ...] = ()  # The resources and params that its class declares.
 
+    # Tasks of specs, whose function is ours and stands for an operator.
+    fingerprint: str = ""  # Of what that function is set to do.
+    retry: Retry | None = None
+    trigger: Trigger | None = None
+    steers: bool = False
+    tells_last_failure_only: bool = False  # `on_failure` waits until no attempt will follow.
+
 
 class Blueprint(Struct, kw_only=True):
     id: str
@@ -64,6 +72,14 @@ class Blueprint(Struct, kw_only=True):
     callbacks: Mapping[str, Any] = {}
     problems: list[Diagnostic] = field(default_factory=list)
     home: Mapping[str, Any] = {}  # The globals of the module that defines the target.
+    reference: str | None = None  # How to load the target again, if no module holds it.
+    params: tuple[Parameter, ...] = ()  # Those that no function declares.
+    execution: Mapping[str, Any] = {}  # Limits that apply unless the profile sets its own.
+
+    # A target that names its code, rather than holding it, has no drafts until a profile allows
+    # the imports. Then `resolve` gives the real blueprint. `validate` does without it.
+    resolve: Callable[[Profile], Blueprint] | None = None
+    validate: Callable[..., ValidationReport] | None = None
 
 
 class Target(Protocol):

@@ -5,17 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.core.records import Origin
+from tailrace.plan.blueprint import Blueprint
 from tailrace.profile import Profile
 
 
-def origin_of(target: object, home: Mapping[str, Any], profile: Profile) -> Origin:
+def origin_of(target: object, blueprint: Blueprint, profile: Profile) -> Origin:
     profile = profile.original or profile
-    target_name, target_root = _locate(target, home)
+    target_name, target_root = _locate(target, blueprint.home)
     profile_name, profile_root = _locate(profile, profile.home)
     roots = dict.fromkeys(root for root in (target_root, profile_root) if root)
     if profile.reference is not None:
         profile_name = profile.reference
-    return Origin(paths=tuple(roots), target=target_name, profile=profile_name)
+    return Origin(
+        paths=tuple(roots), target=blueprint.reference or target_name, profile=profile_name
+    )
 
 
 def module_name(namespace: Mapping[str, Any]) -> str:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tailrace.core.graph import Graph, Retry, Step, StepKind
 from tailrace.core.hooks import HOOKS
+from tailrace.core.records import Origin
 from tailrace.diagnostics import Code, Diagnostic, ValidationReport
 from tailrace.errors import ConfigurationError, suggest
 from tailrace.plan import calls
@@ -16,6 +17,7 @@ from tailrace.plan.assets import placeholders
 from tailrace.plan.blueprint import Blueprint, Draft, Target
 from tailrace.plan.code import digest
 from tailrace.plan.model import Call, Plan, PlannedCallback, PlannedStep, Work
+from tailrace.plan.orchestrators import shortfalls
 from tailrace.plan.origin import origin_of
 from tailrace.plan.problems import Problem, Problems
 from tailrace.plan.resources import Catalogue
@@ -32,15 +34,30 @@ _ASYNC_LIBRARY_OF: dict[str, AsyncLibrary] = {
 Callbacks = dict[str, tuple[PlannedCallback, ...]]
 
 
-def validate(target: Target, profile: Profile | None) -> ValidationReport:
-    """Without a profile, assets and resources go unchecked."""
-    return _Planner(target.blueprint(), profile).report
+def validate(target: Target, profile: Profile | None, *, imports: bool = False) -> ValidationReport:
+    """Without a profile, assets and resources go unchecked. `imports` concerns only specs."""
+    blueprint = target.blueprint()
+    if blueprint.validate:
+        return blueprint.validate(profile, imports=imports)
+    planner = _Planner(blueprint, profile)
+    if profile is None or not planner.report.valid:
+        return planner.report
+    return ValidationReport(blueprint.id, planner.plan(profile, Origin()).diagnostics)
 
 
 def make_plan(target: Target, profile: Profile) -> Plan:
-    planner = _Planner(target.blueprint(), profile)
+    blueprint = target.blueprint()
+    if blueprint.resolve:
+        blueprint = blueprint.resolve(profile)
+    origin = origin_of(target, blueprint, profile)
+    limits = blueprint.execution.items()
+    if unset := {key: value for key, value in limits if getattr(profile.execution, key) is None}:
+        profile = profile.replace(execution=unset)
+    planner = _Planner(blueprint, profile)
     planner.report.raise_for_errors()
-    return planner.plan(target, profile)
+    plan = planner.plan(profile, origin)
+    ValidationReport(plan.id, plan.diagnostics).raise_for_errors()
+    return plan
 
 
 class _Planner:
@@ -70,7 +87,7 @@ class _Planner:
         self.library = self.execution.async_library or self._infer_async_library()
         self.report = ValidationReport(blueprint.id, list(self.problems))
 
-    def plan(self, target: Target, profile: Profile) -> Plan:
+    def plan(self, profile: Profile, origin: Origin) -> Plan:
         execution, bindings = self.execution, self.catalogue.bindings
         widest = max((planned.step.limit for planned in self.steps), default=1)
         graph = Graph(
@@ -88,7 +105,7 @@ class _Planner:
                 jitter=execution.retry_jitter,
             ),
         )
-        return Plan(
+        plan = Plan(
             graph=graph,
             pipeline=self.pipeline,
             steps=tuple(self.steps),
@@ -99,8 +116,11 @@ class _Planner:
             quarantines=self.quarantines,
             async_library=self.library,
             diagnostics=self.report.diagnostics,
-            origin=origin_of(target, self.blueprint.home, profile),
+            origin=origin,
         )
+        for shortfall in shortfalls(plan):
+            self.problems.add(shortfall)
+        return replace(plan, diagnostics=tuple(self.problems))
 
     def _step_defaults(self) -> dict[str, Any]:
         own = HOOKS["pipeline"].names
@@ -139,7 +159,7 @@ class _Planner:
             kind=draft.kind,
             name=draft.name,
             fingerprint=digest(
-                work.fingerprint,
+                work.fingerprint or draft.fingerprint,
                 call and call.reach.fingerprint,
                 (draft.inputs, draft.guard, draft.results),
             ),
@@ -147,8 +167,10 @@ class _Planner:
             inputs=draft.inputs,
             within=draft.within,
             guard=draft.guard,
+            trigger=draft.trigger,
+            steers=draft.steers,
             hooks=_settings(callbacks),
-            retry=options.retry(execution),
+            retry=draft.retry or options.retry(execution),
             idempotent=work.idempotent if options.idempotent is None else options.idempotent,
             timeout_seconds=options.timeout(execution),
             tears_down=bool(options.region) or not scopes.isdisjoint(("step", "region")),
@@ -179,7 +201,10 @@ class _Planner:
             caveat = Problem(Code.WEAK_PUBLISH, work.caveat, severity="info")
             self.problems.add(caveat.diagnostic, **place)
         hooks = {**self.defaults, **draft.options}
-        return options, work, self._callbacks(hooks, draft.kind, draft.id)
+        callbacks = self._callbacks(hooks, draft.kind, draft.id)
+        if draft.tells_last_failure_only and "on_failure" in callbacks:
+            callbacks["on_failure"] = _with_settings(callbacks["on_failure"], last_only=True)
+        return options, work, callbacks
 
     def _work(self, draft: Draft, options: StepOptions) -> Work:
         if draft.function:
@@ -245,10 +270,7 @@ class _Planner:
         theirs = producer.callbacks.get("on_quarantine", ())
         if not theirs:
             return load
-        about = (producer.id, output)
-        carried = tuple(
-            replace(one, settings=replace(one.settings, rejects=about)) for one in theirs
-        )
+        carried = _with_settings(theirs, rejects=(producer.id, output))
         ours = load.callbacks.get("on_quarantine", ())
         callbacks = {**load.callbacks, "on_quarantine": ours + carried}
         tears_down = load.step.tears_down or producer.step.tears_down
@@ -287,7 +309,7 @@ class _Planner:
         return spare
 
     def _params(self) -> dict[str, Parameter]:
-        params: dict[str, Parameter] = {}
+        params = {param.name: param for param in self.blueprint.params}
         for call in self.calls:
             for param in call.params:
                 first = params.setdefault(param.name, param)
@@ -326,6 +348,12 @@ class _Planner:
             )
         )
         return None
+
+
+def _with_settings(
+    callbacks: Iterable[PlannedCallback], **changes: Any
+) -> tuple[PlannedCallback, ...]:
+    return tuple(replace(one, settings=replace(one.settings, **changes)) for one in callbacks)
 
 
 def _settings(callbacks: Callbacks) -> dict[str, Any]:

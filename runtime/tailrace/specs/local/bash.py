@@ -1,0 +1,105 @@
+"""BashOperator."""
+
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from tempfile import TemporaryDirectory
+from threading import Event
+from typing import IO
+
+from tailrace.engine.threads import in_background
+from tailrace.errors import PermanentError
+from tailrace.plan.step_options import listed
+from tailrace.secrets import mask
+from tailrace.specs.local.job import Job, Value, interruptibly
+from tailrace.specs.model import Model, Task
+
+SKIP_EXIT_CODE = 99
+POLL_SECONDS = 0.02
+GRACE_SECONDS = 2
+
+
+class CommandFailed(Exception):
+    pass
+
+
+def script_of(model: Model, task: Task) -> str:
+    """As in Airflow, a command that ends in .sh or .bash names a template beside the DAG."""
+    command: str = task.settings["bash_command"]
+    if not command.endswith((".sh", ".bash")):
+        return command
+    file = model.path.parent / command.lstrip("/")
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except (OSError, ValueError):
+        raise PermanentError(
+            f"A bash_command that ends in {file.suffix} names a script beside the spec, and {file} "
+            "cannot be read as UTF-8. To run it as a command, quote it with a space at the end."
+        ) from None
+
+
+async def run_bash(job: Job) -> Value:
+    return await interruptibly(partial(_run, job))
+
+
+def _run(job: Job, stop: Event) -> Value:
+    script = job.render(script_of(job.model, job.task), "bash_command")
+    with (
+        TemporaryDirectory(prefix="tailrace-") as scratch,
+        subprocess.Popen(
+            [shutil.which("bash") or "bash", "-c", script],
+            cwd=job.rendered("cwd") or scratch,
+            env=_environment(job),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,  # So that all it starts can be ended with it.
+        ) as process,
+    ):
+        assert process.stdout is not None
+        output = in_background(copy_context(), _echo, process.stdout, job.task.id)
+        while not output.done() or process.poll() is None:
+            if stop.wait(POLL_SECONDS):
+                _end(process)
+                break
+    if process.returncode in listed(job.settings.get("skip_on_exit_code", SKIP_EXIT_CODE)):
+        return job.skipped()
+    if process.returncode:
+        raise CommandFailed(f"The command ended with exit status {process.returncode}.")
+    return job.done(output.result())
+
+
+def _environment(job: Job) -> dict[str, str]:
+    given, instance = job.rendered("env"), job.context["ti"]
+    inherited = os.environ if given is None or job.settings.get("append_env") else {}
+    return {
+        **inherited,
+        **(given or {}),
+        "AIRFLOW_CTX_DAG_ID": instance.dag_id,
+        "AIRFLOW_CTX_DAG_RUN_ID": instance.run_id,
+        "AIRFLOW_CTX_TASK_ID": instance.task_id,
+        "AIRFLOW_CTX_TRY_NUMBER": str(instance.try_number),
+        "AIRFLOW_CTX_LOGICAL_DATE": job.context["ts"],
+    }
+
+
+def _echo(output: IO[bytes], task_id: str) -> str:
+    """Show the output as it comes. Returns its last line."""
+    line = ""
+    for raw in output:
+        line = raw.decode(errors="backslashreplace").rstrip()
+        with suppress(OSError, UnicodeError):  # The command must not stall on a full pipe.
+            print(f"[{task_id}] {mask(line)}\n", end="", flush=True)
+    return line
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+        os.killpg(process.pid, signal.SIGTERM)
+        process.wait(GRACE_SECONDS)
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
