@@ -1,7 +1,6 @@
 """Runs that are worth a picture. Each function makes one in the working folder."""
 
 import operator
-import runpy
 import shutil
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from click.testing import CliRunner
 
 from tailrace import PermanentError, Profile, TransientError, node, when
 from tailrace.cli import main
+from tailrace.loading import load_profile, load_target
 from tailrace.testing import Faults
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "customers"
@@ -28,10 +28,14 @@ def tailrace(*arguments):
 
 def customers():
     """The example's pipeline and profile, copied here, and with short waits."""
-    shutil.copytree(EXAMPLE, Path.cwd(), dirs_exist_ok=True)
-    module = runpy.run_path(str(Path("pipeline.py").absolute()))
-    execution = {"maximum_attempts": 3, "retry_delay_seconds": 0.05}
-    return module["Customers"], module["local"].replace(execution=execution)
+    shutil.copy(EXAMPLE / "customers.csv", "customers.csv")
+    code = (EXAMPLE / "pipeline.py").read_text(encoding="utf-8")
+    code = code.replace('"retry_delay_seconds": 2', '"retry_delay_seconds": 0.05')
+    file = Path("customers.py")
+    file.write_text(code, encoding="utf-8")
+    sys.modules.pop(file.stem, None)  # An earlier test's, from its own folder.
+    sys.path.insert(0, str(Path.cwd()))
+    return load_target(file.name), load_profile(file.name)
 
 
 def run_customers(run_id, *faults):

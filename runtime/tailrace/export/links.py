@@ -60,13 +60,16 @@ def _into(graph: Graph, step: Step) -> Iterator[Link]:
         elif step.kind == "extract":
             yield Link(need.id, step.id, "after", "order")
         else:
-            yield from (Link(last, step.id) for last in _last_steps(graph, need))
+            yield from _out_of(graph, need, step.id)
 
 
-def _last_steps(graph: Graph, step: Step) -> Iterator[str]:
-    """Where a step's value comes from. For an `each`, that is the end of its body."""
+def _out_of(graph: Graph, step: Step, target: str) -> Iterator[Link]:
+    """From where a step's value comes. For an `each`, that is the end of its body."""
     if step.kind != "each":
-        yield step.id
+        yield Link(step.id, target)
     for inner in graph.bodies.get(step.id, ()):
-        if inner.id not in graph.dependants:
-            yield from _last_steps(graph, inner)
+        guards = {graph.by_id[it].guard for it in graph.dependants.get(inner.id, ())}
+        if not guards:
+            yield from _out_of(graph, inner, target)
+        elif guards == {(inner.id, True)}:
+            yield Link(inner.id, target, "no")

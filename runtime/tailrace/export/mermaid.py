@@ -63,10 +63,7 @@ def _callback_flow(plan: Plan) -> Iterator[str]:
 
 
 def _shape(planned: PlannedStep) -> str:
-    lines = [planned.id]
-    if rows := planned.rows:
-        contracts = [*rows.outputs.values()] or [intake.contract for intake in rows.intakes]
-        lines.append(", ".join(dict.fromkeys(contract.name for contract in contracts)))
+    lines = filter(None, (planned.id, ", ".join(planned.contract_names)))
     return _SHAPES.get(planned.kind, "[{}]").format(_label(*lines))
 
 

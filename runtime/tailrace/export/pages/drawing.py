@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from tailrace.export.links import Link
 
-WIDTH, HEIGHT = 184, 62
-COLUMN_GAP, ROW_GAP, MARGIN = 84, 16, 6
+WIDTH, HEIGHT = 176, 62
+COLUMN_GAP, ROW_GAP, MARGIN = 68, 16, 6
 MOST_ROWS, MOST_COLUMNS = 12, 30  # Before folding begins.
 LONGEST_DETOUR = 16  # In columns. A longer arrow passes behind the boxes, not around them.
 
@@ -41,6 +41,7 @@ class Arrow(NamedTuple):
     path: str
     x: int  # Of its tip.
     y: int
+    falls: bool  # If so, there is room for its label below the tip.
 
 
 class Drawing(NamedTuple):
@@ -77,7 +78,7 @@ def draw(boxes: Sequence[Box], links: Sequence[Link]) -> Drawing:
             x, y = left, middles[stop]
             if isinstance(stop, _Lane):
                 path += f"h{WIDTH}"
-        arrows.append(Arrow(link, path, x, y))
+        arrows.append(Arrow(link, path, x, y, falls=middles[route[-2]] < y))
     width = _left(len(columns)) - COLUMN_GAP + MARGIN
     return Drawing(placed, arrows, width, max(middles.values(), default=0) + HEIGHT // 2 + MARGIN)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tailrace.export.actions import returned_action
 from tailrace.export.links import links_of_plan
 from tailrace.export.pages.drawing import Box, draw
 from tailrace.export.pages.rendering import render, write_page
@@ -28,7 +29,7 @@ def plan_fragment(plan: Plan) -> str:
 def _context(plan: Plan) -> dict[str, Any]:
     boxes = [_box(f"s{number}", planned) for number, planned in enumerate(plan.steps, 1)]
     callbacks = [
-        (planned, callback)
+        (planned, callback, returned_action(callback.call.function, callback.action))
         for planned in (*plan.steps, plan.pipeline)
         for each in planned.callbacks.values()
         for callback in each
@@ -47,10 +48,9 @@ def _context(plan: Plan) -> dict[str, Any]:
 
 
 def _box(anchor: str, planned: PlannedStep) -> Box:
-    step, rows = planned.step, planned.rows
-    if rows:
-        shown = [*rows.outputs.values()] or [intake.contract for intake in rows.intakes]
-        detail = ", ".join(dict.fromkeys(contract.name for contract in shown))
+    step = planned.step
+    if planned.rows:
+        detail = ", ".join(planned.contract_names)
     elif planned.call:
         detail = f"{'async ' * planned.call.is_async}def {planned.call.name}"
     else:

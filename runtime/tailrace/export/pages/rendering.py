@@ -19,6 +19,7 @@ from tailrace.export.pages import drawing
 from tailrace.export.writing import Destination, write_text
 from tailrace.printable import printable
 from tailrace.secrets import mask
+from tailrace.wording import counted
 
 STYLE, SCRIPT = "tailrace.css", "tailrace.js"
 
@@ -50,11 +51,8 @@ def write_page(
     return file
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def duration(seconds: float) -> str:
+    """Down to milliseconds, since most bars of a timeline are that short."""
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms" if seconds else "0"
     if seconds < 60:
@@ -81,7 +79,7 @@ def _environment() -> Environment:
     )
     environment.globals.update(label=label, BOX=(drawing.WIDTH, drawing.HEIGHT))
     environment.filters.update(
-        count=count,
+        count=counted,
         duration=duration,
         grouped="{:,}".format,
         clipped=_clipped,

@@ -18,9 +18,10 @@ from tailrace.core.state import State, Task
 from tailrace.diagnostics import Code, Diagnostic, label
 from tailrace.export.links import links_of_graph
 from tailrace.export.pages.drawing import Box, Drawing, draw
-from tailrace.export.pages.rendering import count, duration, render, write_page
+from tailrace.export.pages.rendering import duration, render, write_page
 from tailrace.export.pages.timeline import Span, Timeline
 from tailrace.export.writing import Destination
+from tailrace.wording import counted
 
 if TYPE_CHECKING:
     from tailrace.engine.result import RunResult
@@ -54,6 +55,12 @@ class Lane(NamedTuple):
         return sum(span.seconds for span in self.spans)
 
     @property
+    def last_word(self) -> str:
+        """What was decided about its last attempt."""
+        attempts = [span for span in self.spans if span.kind == "attempt"]
+        return attempts[-1].notes[-1] if attempts and attempts[-1].notes else ""
+
+    @property
     def excuse(self) -> str:
         """Why it was skipped, if it was."""
         if self.task.status != "skipped" or self.task.skip is None:
@@ -85,6 +92,8 @@ class Report:
         self.result, self.state, self.remote = result, state, remote
         self.status = state.status or ("running" if live else "interrupted")
         now = datetime.now(UTC) if self.status == "running" else None
+        openings = (it for it in result.events if isinstance(it, RunStarted | RunResumed))
+        self._origins = [opening.origin for opening in openings]
         self.timeline = Timeline(result.events, now)
         tasks = sorted(state.tasks.values(), key=lambda task: task.rank)
         self.lanes = [self._lane(f"t{number}", task) for number, task in enumerate(tasks)]
@@ -94,8 +103,7 @@ class Report:
     @property
     def folder(self) -> str:
         """The working directory of the run's latest process."""
-        openings = (it for it in self.result.events if isinstance(it, RunStarted | RunResumed))
-        return [opening.origin.folder for opening in openings][-1]
+        return self._origins[-1].folder
 
     @property
     def tally(self) -> list[tuple[str, int]]:
@@ -147,11 +155,15 @@ class Report:
         if self.status == "running":
             yield "To watch it", f"tailrace events {run} --follow"
             yield "To stop it", f"tailrace cancel {run}"
+        elif self.status == "succeeded" or self.state.started.part:  # Its orchestrator resumes it.
+            return
+        elif not any(origin.target and origin.profile is not None for origin in self._origins):
+            yield "To resume it, run it again from Python with", f"run_id={self.result.run_id!r}"
         elif undecided:
             step = undecided[0]
             yield f"If {step} took effect", f"tailrace resume {run} --assume-done {step}"
             yield "If it did not", f"tailrace resume {run} --rerun {step}"
-        elif self.status != "succeeded":
+        else:
             occasion = "Once that is put right" if self.status == "failed" else "To go on with it"
             yield occasion, f"tailrace resume {run}"
 
@@ -214,13 +226,13 @@ class Report:
         if lane.status != "succeeded":
             return lane.excuse or lane.status
         if task.body:
-            return count(task.body.size, "item")
+            return counted(task.body.size, "item")
         if task.result and task.result.written is not None:
-            return f"{count(task.result.written, 'row')} written"
+            return f"{counted(task.result.written, 'row')} written"
         if outputs := task.result and task.result.outputs.values():
             valid = sum(rows.valid_count for rows in outputs)
             invalid = sum(rows.invalid_count for rows in outputs)
-            return f"{valid:,} valid, {invalid:,} rejected" if invalid else count(valid, "row")
+            return f"{valid:,} valid, {invalid:,} rejected" if invalid else counted(valid, "row")
         return duration(lane.seconds)
 
     def _output(self, step: Step, name: str, rows: Rows) -> Output:
@@ -254,7 +266,7 @@ def _row_numbers(rejects: RowsReference) -> dict[str, str]:
             by_file.setdefault(file, []).append(str(row))
         places = (", ".join(it) + f" of {file}" * bool(file) for file, it in by_file.items())
         more = f", and {total - len(rows):,} more" if total > len(rows) else ""
-        numbers[code] = f"{'Rows' if total > 1 else 'Row'} {'; '.join(places)}{more}"
+        numbers[code] = f"Rows {'; '.join(places)}{more}"
     return numbers
 
 

@@ -135,7 +135,7 @@ def _amend(span: Span, event: e.Event) -> None:
         case e.BranchTaken():
             span.notes.append("answered yes" if event.branch == "then" else "answered no")
         case e.CallbackCompleted(action=str(action)):
-            span.notes.append(f"asked to {action}" + f" to {event.binding}" * bool(event.binding))
+            span.notes.append(f"asked to {action}" + f" in {event.binding!r}" * bool(event.binding))
         case e.ActionAccepted():
             span.notes.append("accepted")
         case e.ActionRejected():

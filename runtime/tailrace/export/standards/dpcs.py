@@ -8,6 +8,7 @@ from tailrace.callbacks.settings import Configured
 from tailrace.core.graph import Port, StepKind
 from tailrace.core.hooks import HOOKS
 from tailrace.core.records import RETRYABLE
+from tailrace.export.actions import returned_action
 from tailrace.export.standards.catalogue import Catalogue, semantic, slug
 from tailrace.export.standards.yaml_text import Document, present
 from tailrace.plan.blueprint import Blueprint, Draft
@@ -169,7 +170,7 @@ def _callbacks(hooks: Mapping[str, Any], kind: StepKind) -> list[Document]:
                 event=hook,
                 ref=name_of(own.function),
                 coroutine=is_async(own.function),
-                returns=action and action.__name__,
+                returns=returned_action(own.function, action),
                 failurePolicy=own.policy,
                 timeoutSeconds=own.timeout_seconds,
             )

@@ -345,7 +345,7 @@ def _base_type(element: _Element) -> tuple[Any, list[object]]:
 def _option_value(name: str, given: object, base: Any, options: Document) -> Any:
     try:
         if name == "pattern":
-            return msgspec.convert(given, str)
+            return re.compile(msgspec.convert(given, str)).pattern
         if OPTIONS[name].endswith("length"):
             return msgspec.convert(given, int, strict=False)
         if base in (int, float, Decimal):
@@ -354,7 +354,7 @@ def _option_value(name: str, given: object, base: Any, options: Document) -> Any
         if base not in (date, time, datetime):
             raise ValueError("it does not apply to this type")
         moment = base.fromisoformat(str(given))
-    except (ValueError, ArithmeticError, msgspec.ValidationError) as error:
+    except (ValueError, ArithmeticError, msgspec.ValidationError, re.error) as error:
         raise ValueError(f"{name} cannot be {given!r}: {error}") from None
     if base is datetime and moment.tzinfo is None:  # It is read as the column's values are.
         if zone := options.get("defaultTimezone"):

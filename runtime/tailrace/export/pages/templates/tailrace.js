@@ -23,9 +23,9 @@ function showControls() {
 }
 
 function scrollToTrouble() {
-  const trouble = ":is(.failed, .undecided, .interrupted, .running, .waiting)";
-  for (const mark of [`.box${trouble}`, `summary ${trouble}`]) {
-    const found = document.querySelector(mark);
+  const troubles = ["failed", "undecided", "interrupted", "running", "waiting"];
+  for (const selector of [(it) => `.box.${it}`, (it) => `[data-status=${it}]`]) {
+    const found = troubles.map((it) => document.querySelector(selector(it))).find(Boolean);
     const panel = found?.closest(".panel");
     if (!panel) continue;
     const [inner, outer] = [found.getBoundingClientRect(), panel.getBoundingClientRect()];
