@@ -10,7 +10,7 @@ from tailrace.core.hooks import HOOKS
 from tailrace.options import parse_options, refuse_unknown
 from tailrace.profile import Count, Delay, Execution, Timeout
 
-_FOR_ROWS = ("max_invalid_fraction", "gates")
+_FOR_ROWS = ("max_invalid_fraction", "gates", "partitioned")
 
 
 class StepOptions(Struct, frozen=True, kw_only=True):
@@ -22,6 +22,7 @@ class StepOptions(Struct, frozen=True, kw_only=True):
     region: str | None = None
     max_invalid_fraction: Annotated[float, Meta(ge=0, le=1)] | None = None
     gates: Any = ()
+    partitioned: bool = False
 
     def retry(self, execution: Execution) -> Retry:
         delay = self.retry_delay_seconds
