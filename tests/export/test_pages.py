@@ -199,3 +199,11 @@ def test_a_plans_page_documents_each_callback():
     assert [*boxes(page)] == ["raw", "normalized", "curated", "quarantine"]
     assert str(Path.cwd()) not in page
     assert [file.name for file in Path("docs").iterdir()] == ["plan.html"]
+
+
+def test_a_replay_that_stops_midway_does_not_claim_a_crash():
+    node(lambda: 1, name="only").run(run_id="whole")
+    with Runtime() as runtime:
+        page = runtime.replay("whole", until=2).write_html("midway.html").read_text("utf-8")
+    assert boxes(page) == {"only": "unfinished"}
+    assert "killed" not in section(page, "verdict")

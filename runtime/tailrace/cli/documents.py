@@ -28,11 +28,11 @@ def report(run_id: str, output: Path | None, state: str | None, log: str | None)
     from tailrace.export.pages import write_report
 
     with opened_log(state, log) as (opened, folder):
-        live = recorded.require(opened, run_id).status == "running"
+        status = recorded.require(opened, run_id).status
         result = recorded.from_log(opened, run_id, folder)
         remote = opened.is_remote
     path = output or Path(f"report-{quote(run_id, safe='')}.html")
-    say(f"Wrote {write_report(result, path, live=live, remote=remote)}.")
+    say(f"Wrote {write_report(result, path, status=status, remote=remote)}.")
 
 
 @click.command()

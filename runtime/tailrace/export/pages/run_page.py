@@ -30,7 +30,7 @@ MOST_LANES = 2000
 MOST_ROW_NUMBERS = 12
 # A step with many items takes the first of these that one of them has.
 _BY_URGENCY = (
-    *("failed", "undecided", "interrupted", "cancelled"),
+    *("failed", "undecided", "interrupted", "unfinished", "cancelled"),
     *("running", "waiting", "pending", "succeeded", "skipped"),
 )
 
@@ -85,16 +85,17 @@ class Output(NamedTuple):
 class Report:
     """What the page says about a run.
 
-    `live` is whether a process owns it now, and `remote` whether its log is in a database server.
+    `status` is the log's, which alone knows whether an unfinished run still has an owner.
+    `remote` is whether that log is in a database server.
     """
 
-    def __init__(self, result: RunResult[Any], state: State, *, live: bool, remote: bool) -> None:
+    def __init__(self, result: RunResult[Any], state: State, *, status: str, remote: bool) -> None:
         self.result, self.state, self.remote = result, state, remote
-        self.status = state.status or ("running" if live else "interrupted")
+        self.status = state.status or status
         now = datetime.now(UTC) if self.status == "running" else None
         openings = (it for it in result.events if isinstance(it, RunStarted | RunResumed))
         self._origins = [opening.origin for opening in openings]
-        self.timeline = Timeline(result.events, now)
+        self.timeline = Timeline(result.events, now, self.status)
         tasks = sorted(state.tasks.values(), key=lambda task: task.rank)
         self.lanes = [self._lane(f"t{number}", task) for number, task in enumerate(tasks)]
         self.steps = [lane for lane in self.lanes if lane.task is not state.root]
@@ -133,6 +134,11 @@ class Report:
     def cut_off(self) -> list[Lane]:
         return [lane for lane in self.steps if lane.status == "interrupted"]
 
+    @cached_property
+    def errors(self) -> list[Diagnostic]:
+        """A step's own failure comes before that of the callback which it set off."""
+        return sorted(self.result.errors, key=lambda error: error.code == Code.CALLBACK_FAILED)
+
     @property
     def remarks(self) -> list[Diagnostic]:
         """The diagnostics that are no errors, and that the table of rows does not repeat."""
@@ -155,6 +161,8 @@ class Report:
         if self.status == "running":
             yield "To watch it", f"tailrace events {run} --follow"
             yield "To stop it", f"tailrace cancel {run}"
+        elif self.status == "unfinished":
+            yield "To see whether it is still going", f"tailrace show {run}"
         elif self.status == "succeeded" or self.state.started.part:  # Its orchestrator resumes it.
             return
         elif not any(origin.target and origin.profile is not None for origin in self._origins):
@@ -200,7 +208,7 @@ class Report:
         elif task.command is None and task.body is None:
             status = "pending"
         elif self.status != "running":
-            status = "interrupted"
+            status = "interrupted" if self.status == "interrupted" else "unfinished"
         else:
             status = "waiting" if task.command and spans[-1].kind == "wait" else "running"
         return Lane(anchor, task, status, spans)
@@ -211,7 +219,7 @@ class Report:
             return Box(step.id, "timeline", step.id, step.kind, "no items", status)
         lane = min(lanes, key=lambda it: (_BY_URGENCY.index(it.status), not it.notable))
         attempts = sum(span.kind == "attempt" for span in lane.spans)
-        caption = f"{step.kind} · {attempts} attempts" if attempts > 1 else step.kind
+        caption = f"{attempts} attempts" if attempts > 1 else step.kind
         if step.within:
             alike = sum(other.status == lane.status for other in lanes)
             detail = f"{alike:,} of {len(lanes):,} {lane.status}"
@@ -271,17 +279,19 @@ def _row_numbers(rejects: RowsReference) -> dict[str, str]:
 
 
 def context_of(
-    result: RunResult[Any], *, live: bool = False, remote: bool = False
+    result: RunResult[Any], *, status: str | None = None, remote: bool = False
 ) -> dict[str, Any]:
     """A pruned run has only its `result`."""
-    report = result.state and Report(result, result.state, live=live, remote=remote)
+    report = result.state and Report(
+        result, result.state, status=status or result.status, remote=remote
+    )
     return {"result": result, "report": report, "home": report and report.folder}
 
 
 def write_report(
-    result: RunResult[Any], path: Destination, *, live: bool = False, remote: bool = False
+    result: RunResult[Any], path: Destination, *, status: str | None = None, remote: bool = False
 ) -> Path:
-    return write_page(path, "run.html", **context_of(result, live=live, remote=remote))
+    return write_page(path, "run.html", **context_of(result, status=status, remote=remote))
 
 
 def run_fragment(result: RunResult[Any]) -> str:

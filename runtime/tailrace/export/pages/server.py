@@ -83,11 +83,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _report(self, run_id: str) -> None:
         record = recorded.require(self.server.log, run_id)
-        live = record.status == "running"
-        tag = "" if live else digest(record)  # A live run's bars grow even with no new event.
+        # A live run has no tag, since its bars grow even with no new event.
+        tag = "" if record.status == "running" else digest(record)
         if not self._is_current(tag):
             result = recorded.from_log(self.server.log, run_id, self.server.folder)
-            context = context_of(result, live=live, remote=self.server.log.is_remote)
+            context = context_of(result, status=record.status, remote=self.server.log.is_remote)
             self._send(HTTPStatus.OK, render("run.html", served=True, tag=tag, **context))
 
     def _is_current(self, tag: str) -> bool:

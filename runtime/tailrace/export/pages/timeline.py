@@ -37,9 +37,9 @@ class Span:
 
 
 class Timeline:
-    """`now` is given only if the run is live. Otherwise what has no answer was cut off."""
+    """`now` is given only if the run is live. What has no answer yet takes the run's `status`."""
 
-    def __init__(self, events: Sequence[e.Event], now: datetime | None) -> None:
+    def __init__(self, events: Sequence[e.Event], now: datetime | None, status: str) -> None:
         self.spans: dict[TaskKey, list[Span]] = defaultdict(list)
         self.resumes: list[datetime] = []
         self._open: dict[TaskKey, Span] = {}
@@ -56,7 +56,7 @@ class Timeline:
             self._note(event)
             ends[-1] = event.at
         ends[-1] = max(ends[-1], now or ends[-1])
-        self._cut_off(ends[-1], "running" if now else "interrupted")
+        self._cut_off(ends[-1], status)
 
         lengths = [(end - it).total_seconds() for it, end in zip(self._starts, ends, strict=True)]
         self.seconds = sum(lengths)

@@ -87,4 +87,5 @@ addEventListener("click", async ({ target }) => {
 showControls();
 scrollToTrouble();
 reveal(location.hash.slice(1));
-if ("tag" in document.querySelector("main").dataset) setTimeout(follow, 1000);
+const isServed = "tag" in document.querySelector("main").dataset && location.protocol !== "file:";
+if (isServed) setTimeout(follow, 1000);
