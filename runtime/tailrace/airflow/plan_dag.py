@@ -19,6 +19,7 @@ from tailrace.airflow.source import (
 )
 from tailrace.errors import ConfigurationError, suggest
 from tailrace.plan.model import Plan
+from tailrace.plan.origin import reference_of
 from tailrace.specs.sections import SCHEDULE
 
 RESUME_DELAY_SECONDS = 10
@@ -83,14 +84,12 @@ def compile_plan(
 
 def caveats(plan: Plan) -> Iterator[str]:
     """What the workers must have, which compiling cannot check."""
-    origin = plan.origin
-    named = (
-        each for each in (origin.target, origin.profile) if each and not Path(each).is_absolute()
-    )
+    target, profile = plan.origin.target, reference_of(plan.profile)
+    named = (each for each in (target, profile) if each and not Path(each).is_absolute())
     modules = dict.fromkeys(each.partition(":")[0] for each in named)
     yield f"Workers need Tailrace installed, and must be able to import {' and '.join(modules)}."
-    if origin.profile and Path(origin.profile).is_absolute():
-        yield f"They read the profile from {origin.profile}."
+    if profile and Path(profile).is_absolute():
+        yield f"They read the profile from {profile}."
     if plan.profile.log is None:
         yield (
             f"The log is SQLite in {plan.profile.state}, so all workers must be on one machine. "
@@ -107,9 +106,9 @@ def _is_relative(path: str) -> bool:
 
 
 def _deployment(plan: Plan) -> dict[str, Any]:
-    origin = plan.origin
-    if origin.target is None or origin.profile is None:
-        what = "pipeline" if origin.target is None else "profile"
+    target, profile = plan.origin.target, reference_of(plan.profile)
+    if target is None or profile is None:
+        what = "pipeline" if target is None else "profile"
         raise ConfigurationError(
             f"Airflow's workers could not import the {what}. Define it as a variable of a module, "
             "and name that module."
@@ -120,8 +119,8 @@ def _deployment(plan: Plan) -> dict[str, Any]:
             "Give --state, or the profile's `state`, an absolute path that all workers share."
         )
     return {
-        "target": origin.target,
-        "profile": origin.profile,
+        "target": target,
+        "profile": profile,
         "state": str(plan.profile.state),
         "shape": shape_of(plan),
     }

@@ -1,6 +1,6 @@
 """The body of a task: runs a child run, and tells Airflow how it went."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tailrace import loading
@@ -8,6 +8,7 @@ from tailrace.airflow.deployment import Deployment, on_airflow, shape_of
 from tailrace.core.events import RunResumed, RunStarted
 from tailrace.core.records import Part
 from tailrace.diagnostics import ValidationError
+from tailrace.engine.findings import failed_tasks
 from tailrace.engine.observers import Observer
 from tailrace.engine.request import NO_INPUT
 from tailrace.engine.result import RunFailed, RunResult
@@ -37,7 +38,9 @@ def run_task(deployment: Deployment, part: Part, context: Mapping[str, Any]) -> 
     except (ConfigurationError, ValidationError) as error:
         raise AirflowFailException(str(error)) from None
     if not result.success:
-        raise AirflowFailException(str(RunFailed(result)))
+        raise AirflowFailException(
+            "\n\n".join([str(RunFailed(result)), *_inherited_failures(result)])
+        )
     for diagnostic in result.diagnostics:
         print(diagnostic)
     if part.step and result.state and result.state.tasks[part.step, ()].status == "skipped":
@@ -60,6 +63,12 @@ def _run_part(deployment: Deployment, part: Part, context: Mapping[str, Any]) ->
         params = {**context.get("compiled_params", {}), **(context["dag_run"].conf or {})}
         value = NO_INPUT if "input" in plan.params else params.pop("input", NO_INPUT)
         return runtime.run(target, value, part=part, params=params, raise_on_failure=False)
+
+
+def _inherited_failures(result: RunResult[Any]) -> Iterator[str]:
+    for task in failed_tasks(result.state) if result.state else ():
+        if task.ran_as is None and task.error:
+            yield f"Step {task.step_id!r} failed in its own task: {task.error}"
 
 
 def _has_failed_in(round: str, part: Part, log: Log) -> bool:

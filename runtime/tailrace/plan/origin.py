@@ -21,6 +21,12 @@ def origin_of(target: object, blueprint: Blueprint, profile: Profile) -> Origin:
     )
 
 
+def reference_of(profile: Profile) -> str | None:
+    """Unlike an origin, this names even a profile that differs little from the default."""
+    profile = profile.original or profile
+    return profile.reference or _locate(profile, profile.home)[0] or profile.reference
+
+
 def module_name(namespace: Mapping[str, Any]) -> str:
     """What a module is called when it is imported, which a script is not."""
     name = str(namespace.get("__name__"))

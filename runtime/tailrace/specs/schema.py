@@ -11,6 +11,7 @@ from tailrace.specs.reader import SECTIONS
 Schema = dict[str, Any]
 
 _VARIABLE = {"type": "string", "pattern": r"\$\{VAR__\w+__VAR\}"}
+_SCALAR = {"type": ["string", "number", "boolean"]}  # Where text is wanted, any is taken as that.
 _BODY = {
     "tasks": {"type": "array", "minItems": 1, "items": {"$ref": "#/definitions/member"}},
     "dependencies": {"type": "array", "items": {"type": "string", "pattern": ">>|<<"}},
@@ -19,14 +20,13 @@ _BODY = {
 
 def json_schema() -> Schema:
     registration = {"anyOf": [{"type": "string"}, _of(sections.Registration)]}
-    scalar = {"type": ["string", "number", "boolean", "null"]}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "Tailrace spec",
         "type": "object",
         "properties": {
             **{key: _of(kind) for key, kind in SECTIONS.items()},
-            "variables": {"type": "object", "additionalProperties": scalar},
+            "variables": {"type": "object", "additionalProperties": _SCALAR},
             "operators": {"type": ["string", "object"], "additionalProperties": registration},
             **_BODY,
         },
@@ -68,6 +68,8 @@ def _has_operator(name: str) -> Schema:
 def _of(kind: type[sections.Section]) -> Schema:
     schema: Schema = msgspec.json.schema_components([kind])[1][kind.__name__]
     for key, value in schema["properties"].items():
-        if value != {"type": "string"}:
-            schema["properties"][key] = {"anyOf": [value, {"$ref": "#/definitions/variable"}]}
+        if value.get("additionalProperties") == {"type": "string"}:
+            value["additionalProperties"] = _SCALAR
+        variable = {"anyOf": [value, {"$ref": "#/definitions/variable"}]}
+        schema["properties"][key] = _SCALAR if value == {"type": "string"} else variable
     return schema

@@ -128,6 +128,7 @@ class DefaultArgs(TaskSettings, frozen=True, kw_only=True):
 class AnyTask(TaskSettings, frozen=True, kw_only=True):
     task_id: Id
     operator: str
+    do_xcom_push: bool | Unset = UNSET
     doc_md: str | Unset = UNSET
     params: dict[str, Any] | Unset = UNSET
 

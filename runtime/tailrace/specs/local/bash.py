@@ -12,7 +12,7 @@ from threading import Event
 from typing import IO
 
 from tailrace.engine.threads import in_background
-from tailrace.errors import PermanentError
+from tailrace.errors import ConfigurationError
 from tailrace.plan.step_options import listed
 from tailrace.secrets import mask
 from tailrace.specs.local.job import Job, Value, interruptibly
@@ -36,7 +36,7 @@ def script_of(model: Model, task: Task) -> str:
     try:
         return file.read_text(encoding="utf-8-sig")
     except (OSError, ValueError):
-        raise PermanentError(
+        raise ConfigurationError(
             f"A bash_command that ends in {file.suffix} names a script beside the spec, and {file} "
             "cannot be read as UTF-8. To run it as a command, quote it with a space at the end."
         ) from None

@@ -57,7 +57,9 @@ class Job:
             ) from None
 
     def done(self, returned: Any = None, *, skip: list[str] | None = None) -> Value:
-        xcom = self.context["ti"].pushed | ({} if returned is None else {RETURN_VALUE: returned})
+        xcom = self.context["ti"].pushed
+        if returned is not None and self.settings.get("do_xcom_push", True):
+            xcom[RETURN_VALUE] = returned
         return {"xcom": xcom, "skip": skip or []}
 
     def skipped(self) -> Value:
