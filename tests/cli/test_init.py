@@ -51,6 +51,18 @@ def test_types_are_drafted_from_a_spreadsheets_export(tailrace):
     assert "date_format" in Path("project/pipeline.py").read_text()
 
 
+def test_other_dates_settle_which_part_is_the_day(tailrace):
+    Path("a.csv").write_text("paid,due\n01/02/2026,01/31/2026\n03/04/2026,02/03/2026\n")
+
+    assert ingest(tailrace, "a.csv").row(0) == (date(2026, 1, 2), date(2026, 1, 31))
+
+
+def test_rows_are_found_within_a_json_document(tailrace):
+    Path("a.json").write_text('{"tags": ["x", "y"], "data": {"rows": [{"n": 1}]}}')
+
+    assert ingest(tailrace, "a.json").to_dicts() == [{"n": 1}]
+
+
 def test_any_header_stays_text(tailrace):
     names = ['x"); raise SystemExit("', "a\nb", "2024", "a b", "A-B", "a_b", "名前", "reason", "$x"]
     pl.DataFrame({name: [n] for n, name in enumerate(names)}).write_csv("odd.csv")

@@ -43,6 +43,7 @@ def test_a_missing_column(tailrace, customers):
         ('"maximum_attempts"', '"max_attempts"', ["Did you mean 'maximum_attempts'?"]),
         ("import polars as pl", "import polars as", ["SyntaxError"]),
         ("import polars as pl", "import polarz", ["No module named 'polarz'"]),
+        ("import polars as pl", "raise SystemExit(0)", ["__main__"]),
         ("    last_name: str", "    last_name: dict", ["last_name"]),
     ],
 )
@@ -83,7 +84,9 @@ def test_a_mistake_in_the_arguments_is_explained(tailrace, arguments, fact):
 
 def test_validate_lists_every_problem_and_plan_every_step(tailrace, customers):
     assert tailrace("validate", "pipeline.py").stdout == "Customers is valid.\n"
-    assert "on_retry: announce_retry" in tailrace("plan", "pipeline.py").stdout
+    planned = tailrace("plan", "pipeline.py", "--html", "plan.html", "--mermaid", "plan.mmd")
+    assert "on_retry: announce_retry" in planned.stdout
+    assert all("normalized" in Path(name).read_text() for name in ("plan.html", "plan.mmd"))
     assert {step["id"] for step in tailrace.json("plan", "pipeline.py")} == {
         *("raw", "normalized", "curated", "quarantine", "Customers")
     }

@@ -22,6 +22,7 @@ def test_a_file_is_a_profile_that_a_resume_finds_again(tailrace, name, encoding)
     started = tailrace.json("events", "--state", "état")[0]
     assert started["profile"] == "night"
     assert started["graph"]["steps"][0]["retry"]["maximum_attempts"] == 4
+    assert tailrace("prune", "--profile", name).stdout == "Pruned 1 run.\n"
 
 
 @pytest.mark.parametrize(

@@ -108,16 +108,18 @@ def test_a_crash_is_in_the_resumed_trace_and_in_the_replayed_one(receiver):
     receiver.tailrace("resume", "jan")
 
     assert statuses(receiver.spans, "attempt work") == ["crashed", "succeeded"]
-    assert [link.trace_id.hex() for link in receiver.spans[-1].links] == [TRACE]
+    (resumed,) = (span for span in receiver.spans if span.name == "run work")
+    assert [link.trace_id.hex() for link in resumed.links] == [TRACE]
 
-    ended, receiver.spans, receiver.metrics = receiver.spans[-1].end_time_unix_nano, [], set()
+    receiver.spans, receiver.metrics = [], set()
     receiver.tailrace("replay", "jan")
     assert not receiver.spans
 
     told = receiver.tailrace("replay", "jan", "--otel").stderr
     assert told == f"Sent 6 spans as trace {receiver.spans[0].trace_id.hex()}.\n"
     assert statuses(receiver.spans, "attempt work") == ["interrupted", "succeeded"]
-    assert (receiver.spans[-1].end_time_unix_nano, receiver.metrics) == (ended, set())
+    assert receiver.spans[-1].end_time_unix_nano == resumed.end_time_unix_nano
+    assert not receiver.metrics
 
 
 def test_a_collector_that_refuses_fails_a_replay_but_no_run(receiver):

@@ -19,7 +19,7 @@ class _Commands(click.Group):
             sys.exit(128 + signal.SIGINT)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             from tailrace.cli.mistakes import explain
 
             if (explanation := explain(error)) is None:
@@ -36,7 +36,7 @@ def main() -> None:
     \b
       tailrace init --sample orders.csv   Start a project.
       tailrace run pipeline.py            Run it.
-      tailrace show                       See what happened, and what to type next.
+      tailrace show                       See what happened.
 
     Exit status: 0 success, 1 the run failed or was cancelled, 2 a usage or validation error, and
     128 + the signal that cancelled it.

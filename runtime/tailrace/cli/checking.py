@@ -39,13 +39,21 @@ def validate(target: str, profile: str | None, imports: bool, as_json: bool) -> 
 @click.command(epilog=TARGET_HELP)
 @click.argument("target")
 @profile_option
+@click.option("--html", metavar="FILE", help="Also write a self-contained page that documents it.")
+@click.option("--mermaid", metavar="FILE", help="Also write its data flow as a Mermaid diagram.")
 @json_option
-def plan(target: str, profile: str | None, as_json: bool) -> None:
+def plan(
+    target: str, profile: str | None, html: str | None, mermaid: str | None, as_json: bool
+) -> None:
     """List a pipeline's steps, assets and callbacks, in order."""
     from tailrace.plan.planner import make_plan
 
     with users_output(as_json):
         made = make_plan(*load(target, profile))
+    if html:
+        made.write_html(html)
+    if mermaid:
+        made.write_mermaid(mermaid)
     if as_json:
         say_json((*made.graph.steps, made.graph.pipeline))
     else:

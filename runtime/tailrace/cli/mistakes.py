@@ -8,7 +8,7 @@ from tailrace.errors import TailraceError
 _OURS = ("tailrace", "tailrace_contracts")
 
 
-def explain(error: Exception) -> str | None:
+def explain(error: BaseException) -> str | None:
     importing = _from_users_module(error.__traceback__)
     if isinstance(error, SyntaxError) and error.filename:
         return "".join(format_exception_only(error)).rstrip()
@@ -21,7 +21,10 @@ def explain(error: Exception) -> str | None:
     from tailrace.engine.failures import describe
 
     described = describe(error.with_traceback(importing), {})
-    return f"{described.message if is_worded else described}\n{described.traceback}"
+    fault = described.message if is_worded else str(described)
+    if isinstance(error, SystemExit):
+        fault = 'Importing this module exits. Put that under `if __name__ == "__main__":`.'
+    return f"{fault}\n{described.traceback}"
 
 
 def _from_users_module(traceback: TracebackType | None) -> TracebackType | None:

@@ -87,17 +87,13 @@ def load(
 
 
 @contextmanager
-def opened_log(
-    state: str | None, log: str | None = None, *, writable: bool = False
-) -> Iterator[tuple[Log, Path]]:
-    """A log that exists already, and its state folder."""
+def opened_log(state: str | None, log: str | None = None) -> Iterator[tuple[Log, Path]]:
+    """A log that exists already, for reading, and its state folder."""
     from tailrace.log import open_log
     from tailrace.profile import Profile
 
     profile = Profile(state=state, log=log)
-    if writable:
-        open_log(profile, read_only=True).close()
-    with closing(open_log(profile, read_only=not writable)) as opened:
+    with closing(open_log(profile, read_only=True)) as opened:
         yield opened, profile.state
 
 

@@ -197,19 +197,31 @@ def cancel(
 @click.option(
     "--failed", is_flag=True, help="Also failed and cancelled runs, which cannot then resume."
 )
+@click.option(
+    "--profile", metavar="MODULE:NAME|FILE", help="Take the log and the checkpoints' place from it."
+)
 @state_option
 @log_option
-def prune(older_than: datetime | None, failed: bool, state: str | None, log: str | None) -> None:
+def prune(
+    older_than: datetime | None,
+    failed: bool,
+    profile: str | None,
+    state: str | None,
+    log: str | None,
+) -> None:
     """Drop the events and files of runs that succeeded.
 
     Each id keeps its outcome, so running it again still does nothing. Unfinished runs and
     published output are never touched.
     """
-    from tailrace.engine import pruning
+    from tailrace import Profile, Runtime, loading
+    from tailrace.log import open_log
 
+    chosen = (loading.load_profile(profile) if profile else Profile()).stored_in(state, log)
+    open_log(chosen, read_only=True).close()  # A mistyped folder must not get a new, empty log.
     now = datetime.now(UTC)
-    with opened_log(state, log, writable=True) as (opened, folder):
-        pruned = pruning.prune(opened, folder, older_than=now - (older_than or now), failed=failed)
+    with Runtime(chosen) as runtime:
+        pruned = runtime.prune(older_than=now - (older_than or now), failed=failed)
     say(f"Pruned {counted(len(pruned), 'run')}.")
 
 

@@ -156,7 +156,7 @@ def _home_of_rejects(state: State, task: Task, port: str, rows: Rows) -> str:
     assets = task.step.rejects_to.get(port, ())
     loads = (each for each in state.tasks.values() if each.step.kind == "load" and each.result)
     stored = next((load.step.location for load in loads if load.step.asset in assets), None)
-    return stored or f"{rows.invalid.path}, in the state folder"
+    return stored or f"the checkpoint {rows.invalid.path}"
 
 
 def _history(result: RunResult[Any]) -> Iterator[str]:

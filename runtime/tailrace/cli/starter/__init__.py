@@ -29,11 +29,11 @@ order_id,customer,ordered_on,total,gift_note
     help="A CSV, TSV, JSON, JSON Lines, Excel, Parquet or Arrow file. [default: a small example]",
 )
 def init(folder: Path, sample: Path | None) -> None:
-    """Write a working pipeline, with a contract drafted from a sample.
+    """Write a working pipeline, drafted from a sample file.
 
     FOLDER is this one by default. No file is ever overwritten.
     """
-    from tailrace.cli.starter.drafting import draft
+    from tailrace.cli.starter.drafting import draft, with_date_format
     from tailrace.cli.starter.project import source_of
     from tailrace.cli.starter.sampling import read_sample
 
@@ -43,9 +43,9 @@ def init(folder: Path, sample: Path | None) -> None:
             raise ConfigurationError(f"{path} exists already. Move it, or name another folder.")
     if sample is None:
         _create(data, _ORDERS)
-    rows = read_sample(data)
+    rows = with_date_format(read_sample(data))
     fields = draft(rows)
-    _create(pipeline, source_of(fields, rows.plugin, data, folder))
+    _create(pipeline, source_of(fields, rows.options, data, folder))
 
     evidence = f"{counted(len(rows.columns[0]), 'row')} of {data}"
     say(f"Wrote {pipeline}, with {counted(len(fields), 'column')} drafted from {evidence}.")

@@ -4,6 +4,7 @@ import keyword
 import re
 import unicodedata
 from collections import Counter
+from itertools import product
 from typing import NamedTuple
 
 import polars as pl
@@ -18,12 +19,11 @@ from tailrace_contracts import Shape
 # The share of a column's values that must be of a type. The rest will be rejected.
 MOST = 0.75
 
+_TEXT = pl.col("text")
 _CODE = r"^\s*(?:\+[0-9 ]+|0[0-9]+|[0-9]{19,})\s*$"  # As a number, it would lose something.
 _FRACTION = r"[.,](?:[0-9]{1,2}|[0-9]{4,})\s*$"
 _CLOCK = r"[0-9]:[0-9]{2}"
 _TRUTH = r"(?i)^\s*(?:true|false|yes|no)\s*$"
-
-
 _SHAPES = {kind: Shape(kind=kind) for kind in ("int", "float", "bool", "date", "time")}
 _SHAPES["datetime"] = Shape(kind="datetime", zone="UTC")
 
@@ -34,6 +34,27 @@ class Field(NamedTuple):
     annotation: str | None  # None if it cannot be declared.
     nullable: bool
     note: str
+
+
+def with_date_format(sample: Sample) -> Sample:
+    """Declare which part of 01/02/2026 is the day, if one format alone reads all such columns."""
+    cells = [
+        column.drop_nulls().to_frame("text")
+        for column in sample.columns
+        if column.dtype == pl.String
+    ]
+    doubtful = [it for it in cells if it.select(moments.is_ambiguous(_TEXT).any()).item()]
+    if not (doubtful and sample.notation):
+        return sample
+    dates, fitting = pl.concat(doubtful), []
+    for mark, order in product("/.-", (("%d", "%m", "%Y"), ("%m", "%d", "%Y"))):
+        notation = sample.notation._replace(date_format=mark.join(order))
+        if dates.select(_is_read("date", notation).all()).item():
+            fitting.append(notation)
+    if len(fitting) != 1:
+        return sample
+    options = {**sample.options, "date_format": str(fitting[0].date_format)}
+    return sample._replace(options=options, notation=fitting[0])
 
 
 def draft(sample: Sample) -> list[Field]:
@@ -85,31 +106,27 @@ def _annotation(column: pl.Series) -> str | None:
 
 
 def _type_of_text(column: pl.Series, notation: Notation) -> tuple[str, str]:
-    text = pl.col("text")
-    cells = column.to_frame("text").filter(text.str.strip_chars() != "")
+    cells = column.to_frame("text").filter(_TEXT.str.strip_chars() != "")
     if cells.is_empty():
         return "str", "The sample has no values to tell its type by."
 
     def count(condition: pl.Expr) -> int:
         return int(cells.select(condition.sum()).item())
 
-    kinds = ["datetime", "time"] if 2 * count(text.str.contains(_CLOCK)) > len(cells) else ["date"]
+    kinds = ["datetime", "time"] if 2 * count(_TEXT.str.contains(_CLOCK)) > len(cells) else ["date"]
     if not notation.exact:  # In JSON, what is in quotes was meant as text.
-        if count(text.str.contains(_TRUTH)):
+        if count(_TEXT.str.contains(_TRUTH)):
             kinds.insert(0, "bool")
-        if not count(text.str.contains(_CODE)):
-            kinds[:0] = ["float"] if count(text.str.contains(_FRACTION)) else ["int", "float"]
-    is_read = {
-        kind: read(text, pl.String(), _SHAPES[kind], notation).value.is_not_null() for kind in kinds
-    }
-    fits = {kind: count(condition) for kind, condition in is_read.items()}
+        if not count(_TEXT.str.contains(_CODE)):
+            kinds[:0] = ["float"] if count(_TEXT.str.contains(_FRACTION)) else ["int", "float"]
+    fits = {kind: count(_is_read(kind, notation)) for kind in kinds}
     kind = max(fits, key=fits.__getitem__)
     doubts = {
-        "date_format": moments.is_ambiguous(text),
-        "decimal": numbers.is_ambiguous(text, _SHAPES["float"], notation) & ("float" in kinds),
+        "date_format": moments.is_ambiguous(_TEXT),
+        "decimal": numbers.is_ambiguous(_TEXT, _SHAPES["float"], notation) & ("float" in kinds),
     }
     for option, doubt in doubts.items():
-        doubtful = count(doubt & ~is_read[kind])
+        doubtful = count(doubt & ~_is_read(kind, notation))
         if doubtful and fits[kind] + doubtful >= MOST * len(cells):
             note = f"It can be read in two ways. Set the asset's {option} option, then its type."
             return "str", note
@@ -119,3 +136,7 @@ def _type_of_text(column: pl.Series, notation: Notation) -> tuple[str, str]:
     return kind, f"{misfits:,} of {len(cells):,} values in the sample will be rejected." * (
         misfits > 0
     )
+
+
+def _is_read(kind: str, notation: Notation) -> pl.Expr:
+    return read(_TEXT, pl.String(), _SHAPES[kind], notation).value.is_not_null()

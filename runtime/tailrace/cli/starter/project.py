@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
 
@@ -63,7 +63,7 @@ class $name(Pipeline):
 local = Profile(
     name="local",
     assets={
-        "source": {"plugin": "$plugin", "path": HERE / $path},
+        "source": {$options, "path": HERE / $path},
         "output": {
             "plugin": "parquet",
             "path": HERE / $output,
@@ -79,7 +79,9 @@ local = Profile(
 ''')
 
 
-def source_of(fields: Sequence[Field], plugin: str, sample: Path, folder: Path) -> str:
+def source_of(
+    fields: Sequence[Field], options: Mapping[str, str], sample: Path, folder: Path
+) -> str:
     if not any(field.annotation for field in fields):
         raise ConfigurationError(f"No column of {sample} is flat enough for a type to be drafted.")
     used = {"Path", *_FACADE.split()} - {"Alias", "Digits"}
@@ -96,7 +98,7 @@ def source_of(fields: Sequence[Field], plugin: str, sample: Path, folder: Path) 
         facade=", ".join(name for name in _FACADE.split() if name in used),
         fields="\n".join(f"    {_declaration(field)}" for field in fields),
         name=f"Ingest{''.join(map(str.capitalize, words))}",
-        plugin=plugin,
+        options=", ".join(f'"{name}": {_literal(value)}' for name, value in options.items()),
         path=_literal(_relative(sample, folder)),
         # Neither can be the sample itself, which a run would then overwrite.
         output=_literal(f"out/{'_'.join(words)}_clean.parquet"),

@@ -34,7 +34,7 @@ Grid = Sequence[Sequence[object]]
 
 
 class Sample(NamedTuple):
-    plugin: str
+    options: dict[str, str]  # Those of an asset that reads it, but for the path.
     columns: list[pl.Series]
     notation: Notation | None  # None if the types are the file's own.
 
@@ -42,7 +42,7 @@ class Sample(NamedTuple):
 def read_sample(path: Path) -> Sample:
     plugin = _plugin_for(path)
     if plugin in ("json", "jsonl"):
-        sample = Sample(plugin, _json_columns(path, plugin), Notation(exact=True))
+        sample = _records(path, plugin)
     else:
         with TemporaryDirectory() as scratch:
             sample = _table(path, plugin, Path(scratch))
@@ -64,16 +64,18 @@ def _plugin_for(path: Path) -> str:
 
 def _table(path: Path, plugin: str, scratch: Path) -> Sample:
     is_typed = plugin in ("parquet", "arrow")
-    names = ["unused"]
-    if not is_typed:
-        names = _header(_sheets(path, scratch) if plugin == "excel" else _splittings(path), path)
-    scan = FORMATS[plugin]().read(path, _as_text(names), scratch)
-    cells = scan.frame.head(MOST_ROWS).collect()
+    names, options = ["unused"], dict[str, Any]()
+    if plugin == "excel":
+        options["sheet"], names = _header(_sheets(path, scratch), path)
+    elif not is_typed:
+        _, names = _header(_splittings(path), path)
+    scan = FORMATS[plugin](**options).read(path, _as_text(names), scratch)
+    cells, options = scan.frame.head(MOST_ROWS).collect(), {"plugin": plugin, **options}
     if is_typed:
-        return Sample(plugin, cells.get_columns(), None)
+        return Sample(options, cells.get_columns(), None)
     if FAULT in cells.columns:
         cells = cells.filter(pl.col(FAULT).is_null())
-    return Sample(plugin, [cells[name] for name in names if name in cells], scan.notation)
+    return Sample(options, [cells[name] for name in names if name in cells], scan.notation)
 
 
 def _as_text(names: Sequence[str]) -> Contract:
@@ -83,7 +85,7 @@ def _as_text(names: Sequence[str]) -> Contract:
     return contract_of(type(Data)("Sample", (Data,), {"__annotations__": columns}))  # type: ignore
 
 
-def _splittings(path: Path) -> Iterator[Grid]:
+def _splittings(path: Path) -> Iterator[tuple[str, Grid]]:
     file = TextFile(path, None)
     with closing(file.blocks(1 << 20)) as blocks:
         try:
@@ -95,10 +97,10 @@ def _splittings(path: Path) -> Iterator[Grid]:
         reader = csv.reader(io.StringIO(text, None), delimiter=separator, skipinitialspace=True)
         with suppress(csv.Error):  # The rows before it will do, and the real reader explains it.
             rows.extend(islice(reader, HEADER_ROWS))
-        yield rows
+        yield separator, rows
 
 
-def _sheets(path: Path, scratch: Path) -> Iterator[Grid]:
+def _sheets(path: Path, scratch: Path) -> Iterator[tuple[str, Grid]]:
     calamine = require("python_calamine", "excel")
     try:
         with (
@@ -107,15 +109,17 @@ def _sheets(path: Path, scratch: Path) -> Iterator[Grid]:
         ):
             for name in book.sheet_names:
                 sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-                yield sheet.to_python(nrows=HEADER_ROWS)
+                yield name, sheet.to_python(nrows=HEADER_ROWS)
     except calamine.CalamineError as error:
         raise ConfigurationError(
             f"{path} cannot be opened as a workbook ({error}). Save it again as .xlsx."
         ) from None
 
 
-def _header(grids: Iterable[Grid], path: Path) -> list[str]:
-    _, header = max(map(_table_in, grids), key=lambda it: it[0], default=(0, []))
+def _header(grids: Iterable[tuple[str, Grid]], path: Path) -> tuple[str, list[str]]:
+    """Which of the grids is most like a table, and its header."""
+    tables = ((*_table_in(grid), which) for which, grid in grids)
+    _, header, which = max(tables, key=lambda it: it[0], default=(0, list[str](), ""))
     if not header:
         raise ConfigurationError(f"{path} is empty. Give a sample with a header and some rows.")
     if 2 * sum(not any(map(str.isalpha, name)) for name in header) > len(header):
@@ -126,7 +130,7 @@ def _header(grids: Iterable[Grid], path: Path) -> list[str]:
         raise ConfigurationError(
             f"The header of {path} has {repeated[0]!r} more than once. Rename all but one."
         )
-    return header
+    return which, header
 
 
 def _table_in(grid: Grid) -> tuple[int, list[str]]:
@@ -146,15 +150,29 @@ def _filled(row: Sequence[object]) -> list[str]:
     return [text for cell in row if (text := str(cell).strip())]
 
 
-def _json_columns(path: Path, plugin: str) -> list[pl.Series]:
-    file = TextFile(path, None)
-    batches = lines_of(file) if plugin == "jsonl" else items_of(file, None)
+def _records(path: Path, plugin: str) -> Sample:
+    file, under = TextFile(path, None), ""
+    if plugin == "json":
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):  # The reader explains.
+            _, under = max(_arrays(msgspec.json.decode(b"".join(file.blocks()))), default=(0, ""))
+    batches = lines_of(file) if plugin == "jsonl" else items_of(file, under or None)
     records: list[dict[str, Any]] = []
     for text in islice((text for batch in batches for text in batch[RAW]), MOST_ROWS):
         with suppress(msgspec.DecodeError, RecursionError):  # A run will reject that row.
             records.append(msgspec.json.decode(text, type=dict[str, Any]))
     names = dict.fromkeys(name for record in records for name in record if name)
-    return [_series(name, [record.get(name) for record in records]) for name in names]
+    columns = [_series(name, [record.get(name) for record in records]) for name in names]
+    options = {"plugin": plugin, "records": under} if under else {"plugin": plugin}
+    return Sample(options, columns, Notation(exact=True))
+
+
+def _arrays(value: object, *keys: str) -> Iterator[tuple[int, str]]:
+    """How many objects each array in a document holds, and the keys that lead to it."""
+    if isinstance(value, list):
+        yield sum(isinstance(item, dict) for item in value), ".".join(keys)
+    elif isinstance(value, dict):
+        for key, member in value.items():
+            yield from _arrays(member, *keys, key)
 
 
 def _series(name: str, values: list[Any]) -> pl.Series:
