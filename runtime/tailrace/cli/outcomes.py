@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tailrace.cli.advice import advise, worded
 from tailrace.cli.output import say, say_json
 from tailrace.engine.result import RunResult
+from tailrace.export.advice import advise, worded
 from tailrace.export.summary import outline, summarize
 
 
