@@ -61,6 +61,8 @@ class Order(Data, version="2.1.0", key=("line", "no"), rules=[IN_ORDER, Unique("
 
 
 class Größe(Data, forbid_unknown_fields=True):
+    """One size."""
+
     größe: float
 
 

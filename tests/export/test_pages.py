@@ -1,5 +1,6 @@
 import html
 import re
+import shutil
 from datetime import timedelta
 from pathlib import Path
 
@@ -7,7 +8,18 @@ import pytest
 
 from export import scenes
 from export.scenes import tailrace
-from tailrace import Profile, Runtime, Secret, TransientError, callback, node
+from tailrace import (
+    Data,
+    Extract,
+    Pipeline,
+    Profile,
+    Runtime,
+    Secret,
+    TransientError,
+    callback,
+    load_spec,
+    node,
+)
 from tailrace.testing import VirtualClock
 
 
@@ -207,3 +219,28 @@ def test_a_replay_that_stops_midway_does_not_claim_a_crash():
         page = runtime.replay("whole", until=2).write_html("midway.html").read_text("utf-8")
     assert boxes(page) == {"only": "unfinished"}
     assert "killed" not in section(page, "verdict")
+
+
+def test_a_specs_page_points_to_the_spec_and_not_to_our_wrappers():
+    shutil.copytree(scenes.EXAMPLE.with_name("spec"), ".", dirs_exist_ok=True)
+    page = load_spec("orders.yaml").plan().write_html("plan.html").read_text("utf-8")
+    assert "BranchPythonOperator orders.yaml:" in words(section(page, "steps"))
+    assert "wiring.py" not in page
+
+
+def test_rejects_that_nothing_stored_come_with_a_way_to_read_them():
+    class Reading(Data):
+        level: int
+
+    class Readings(Pipeline):
+        raw: Extract[Reading] = Extract(asset="raw", max_invalid_fraction=0.1)
+
+    Path("raw.csv").write_text("level\n1\n" + "high\n" * 15)
+    profile = Profile(assets={"raw": {"plugin": "csv", "path": "raw.csv"}})
+    Readings.run(profile, run_id="levels", raise_on_failure=False)
+    rows = words(section(report("levels"), "rows"))
+    assert "Rows 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14 of raw.csv, and 3 more" in rows
+    assert "The gate invalid_fraction failed" in rows
+    with Runtime(profile) as runtime:
+        code = rows.partition("To read them: Runtime(profile)")[2]
+        assert eval(f"runtime{code}", {"runtime": runtime}).height == 15

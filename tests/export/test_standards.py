@@ -27,6 +27,7 @@ def test_contracts_are_the_same_bytes_in_every_process():
     command = [sys.executable, "-m", "tailrace", "contracts", target, "-o", "there"]
     subprocess.run(command, check=True, env={**os.environ, "PYTHONHASHSEED": "7"})
     assert contents("there") == contents("here")
+    assert b"purpose: One size." in contents("here")["größe.odcs.yaml"]
     assert set(contents("here")) == {
         *("order.odcs.yaml", "order-invalid.odcs.yaml", "größe.odcs.yaml"),
         *("split.dtcs.yaml", "kitchen-sink.dpcs.yaml"),
@@ -286,3 +287,9 @@ def test_check_does_not_pass_for_want_of_files():
     checked = tailrace("contracts", "shop.py", "--check")
     assert "Write the contracts first" in checked.output
     assert checked.exit_code == 2
+
+
+def test_a_spec_is_refused_rather_than_written_as_an_empty_pipeline():
+    refused = tailrace("contracts", str(scenes.EXAMPLE.with_name("spec") / "orders.yaml"))
+    assert "declare no contracts" in refused.output
+    assert refused.exit_code == 2

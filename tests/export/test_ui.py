@@ -5,6 +5,7 @@ import httpx
 import pytest
 
 from export import scenes
+from servers import postgresql_server, postgresql_url  # noqa: F401
 from tailrace import node
 
 
@@ -54,3 +55,17 @@ def test_a_port_in_use_is_explained():
         refused = scenes.tailrace("ui", "--port", str(taken.getsockname()[1]))
     assert "Choose another with --port" in refused.output
     assert refused.exit_code == 2
+
+
+@pytest.mark.servers
+def test_it_serves_a_postgresql_log_without_showing_its_address(postgresql_url, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("TAILRACE_LOG", postgresql_url)
+    with (
+        scenes.live_run(),
+        scenes.ui() as url,
+        httpx.Client(base_url=url, trust_env=False) as client,
+    ):
+        assert "/run?id=live" in client.get("/?status=running").text
+        page = client.get("/run?id=live").text
+    assert "tailrace cancel live --log URL" in page
+    assert "postgresql://" not in page

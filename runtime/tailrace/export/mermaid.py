@@ -50,16 +50,17 @@ def _data_flow(plan: Plan) -> Iterator[str]:
 
 
 def _callback_flow(plan: Plan) -> Iterator[str]:
-    callbacks: dict[int, str] = {}
+    callbacks: dict[object, str] = {}
     for number, planned in enumerate((plan.pipeline, *plan.steps)):
         if planned.callbacks or planned is plan.pipeline:
             yield f"s{number}{_shape(planned)}"
         for hook, each in planned.callbacks.items():
             for call in (one.call for one in each):
-                if id(call.function) not in callbacks:
-                    name = callbacks[id(call.function)] = f"c{len(callbacks) + 1}"
+                identity = (call.name, call.source)
+                if identity not in callbacks:
+                    name = callbacks[identity] = f"c{len(callbacks) + 1}"
                     yield f"{name}({_label('async ' * call.is_async + call.name)})"
-                yield f"s{number} -.->|{_label(hook)}| {callbacks[id(call.function)]}"
+                yield f"s{number} -.->|{_label(hook)}| {callbacks[identity]}"
 
 
 def _shape(planned: PlannedStep) -> str:

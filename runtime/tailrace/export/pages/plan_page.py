@@ -11,10 +11,11 @@ from tailrace.export.links import links_of_plan
 from tailrace.export.pages.drawing import Box, draw
 from tailrace.export.pages.rendering import render, write_page
 from tailrace.export.writing import Destination
+from tailrace.plan.code import innermost
 from tailrace.plan.signatures import describe
 
 if TYPE_CHECKING:
-    from tailrace.plan.model import Plan, PlannedStep
+    from tailrace.plan.model import Call, Plan, PlannedStep
     from tailrace_contracts import Column, Contract, Shape
 
 
@@ -44,6 +45,8 @@ def _context(plan: Plan) -> dict[str, Any]:
         "engines": sorted({it.rows.engine for it in plan.steps if it.rows}),
         "polars_only": [*dict.fromkeys(_polars_only(plan, [*contracts]))],
         "describe": describe,
+        "what_runs": _what_runs,
+        "source_of": _source_of,
     }
 
 
@@ -52,10 +55,26 @@ def _box(anchor: str, planned: PlannedStep) -> Box:
     if planned.rows:
         detail = ", ".join(planned.contract_names)
     elif planned.call:
-        detail = f"{'async ' * planned.call.is_async}def {planned.call.name}"
+        detail = _what_runs(planned)
     else:
         detail = f"{step.limit:,} at a time"
     return Box(step.id, anchor, step.id, step.kind, detail)
+
+
+def _what_runs(planned: PlannedStep) -> str:
+    call = planned.call
+    if call is None or _is_ours(call):
+        return planned.step.name
+    return f"{'async ' * call.is_async}def {call.name}"
+
+
+def _source_of(call: Call, planned: PlannedStep) -> str:
+    return (planned.source if _is_ours(call) else call.source) or ""
+
+
+def _is_ours(call: Call) -> bool:
+    """A spec's tasks and callbacks are wrapped, and the wrapper would tell a reader nothing."""
+    return str(getattr(innermost(call.function), "__module__", "")).startswith("tailrace.")
 
 
 def _contracts(planned: PlannedStep) -> Iterator[Contract]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from tailrace.core.graph import Step
 from tailrace.core.records import Rows
 from tailrace.core.state import State, Task
 from tailrace.diagnostics import Code, Diagnostic, label
+from tailrace.export.advice import Advice, advise
 from tailrace.export.links import links_of_graph
 from tailrace.export.pages.drawing import Box, Drawing, draw
 from tailrace.export.pages.rendering import duration, render, write_page
@@ -94,17 +95,12 @@ class Report:
         self.status = state.status or status
         now = datetime.now(UTC) if self.status == "running" else None
         openings = (it for it in result.events if isinstance(it, RunStarted | RunResumed))
-        self._origins = [opening.origin for opening in openings]
+        self.folder = [*openings][-1].origin.folder  # The latest working directory.
         self.timeline = Timeline(result.events, now, self.status)
         tasks = sorted(state.tasks.values(), key=lambda task: task.rank)
         self.lanes = [self._lane(f"t{number}", task) for number, task in enumerate(tasks)]
         self.steps = [lane for lane in self.lanes if lane.task is not state.root]
         self.lane_of = {(lane.task.step_id, lane.task.item): lane for lane in self.lanes}
-
-    @property
-    def folder(self) -> str:
-        """The working directory of the run's latest process."""
-        return self._origins[-1].folder
 
     @property
     def tally(self) -> list[tuple[str, int]]:
@@ -146,34 +142,14 @@ class Report:
         return [it for it in others if it.code != Code.INVALID_DATA]
 
     @property
-    def commands(self) -> Iterator[tuple[str, str]]:
-        """What to type next, each with its occasion."""
-        run = quote(self.result.run_id)
+    def commands(self) -> list[Advice]:
+        """What to type next, in the folder where the run was started."""
+        options = []
         if self.result.state_folder != Path(self.folder, ".tailrace"):
-            run += f" --state {quote(str(self.result.state_folder))}"
+            options += ("--state", quote(str(self.result.state_folder)))
         if self.remote:
-            run += " --log URL"  # The real one may hold a password.
-        undecided = [
-            quote(each.step_id or "")
-            for each in self.result.errors
-            if each.code in (Code.NEEDS_DECISION, Code.RETRY_UNSAFE)
-        ]
-        if self.status == "running":
-            yield "To watch it", f"tailrace events {run} --follow"
-            yield "To stop it", f"tailrace cancel {run}"
-        elif self.status == "unfinished":
-            yield "To see whether it is still going", f"tailrace show {run}"
-        elif self.status == "succeeded" or self.state.started.part:  # Its orchestrator resumes it.
-            return
-        elif not any(origin.target and origin.profile is not None for origin in self._origins):
-            yield "To resume it, run it again from Python with", f"run_id={self.result.run_id!r}"
-        elif undecided:
-            step = undecided[0]
-            yield f"If {step} took effect", f"tailrace resume {run} --assume-done {step}"
-            yield "If it did not", f"tailrace resume {run} --rerun {step}"
-        else:
-            occasion = "Once that is put right" if self.status == "failed" else "To go on with it"
-            yield occasion, f"tailrace resume {run}"
+            options += ("--log", "URL")  # The real one may hold a password.
+        return [] if self.result.success else advise(self.result, self.status, options)
 
     @cached_property
     def outputs(self) -> list[Output]:

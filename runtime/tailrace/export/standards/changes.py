@@ -19,7 +19,7 @@ from tailrace.export.standards.odcs_reader import build
 from tailrace.export.standards.yaml_text import Document, dump, parse, read
 from tailrace.export.writing import Destination
 from tailrace.plan.blueprint import Target
-from tailrace_contracts import Column, Contract, contract_of, mismatches
+from tailrace_contracts import Column, Contract, Shape, contract_of, mismatches
 from tailrace_contracts.compatibility import counterpart
 
 
@@ -131,17 +131,23 @@ def _refusals(old: _Filed, new: _Filed) -> Iterator[str]:
 
 
 def _broken_promises(old: _Filed, new: _Filed) -> Iterator[str]:
-    def written(column: Column) -> Column:
-        """Defaults and aliases help Tailrace to read. Others see only what it wrote."""
-        shape = replace(column.shape, fields=tuple(map(written, column.shape.fields)))
-        return replace(column, shape=shape, required=True, aliases=())
-
     lead = "Readers of the old contract may break"
-    promised = replace(old.contract, columns=tuple(map(written, old.contract.columns)))
+    promised = replace(old.contract, columns=_as_written(old.contract.columns))
     yield from (f"{lead}: {gap}." for gap in _gaps(new.contract, promised))
     yield from (
         f"{lead}: the rule {code} is gone or has changed." for code in old.rules_beyond(new)
     )
+
+
+def _as_written(columns: tuple[Column, ...]) -> tuple[Column, ...]:
+    """Defaults and aliases help Tailrace to read. Others see only what it wrote."""
+
+    def plain(shape: Shape) -> Shape:
+        return replace(
+            shape, item=shape.item and plain(shape.item), fields=_as_written(shape.fields)
+        )
+
+    return tuple(replace(it, shape=plain(it.shape), required=True, aliases=()) for it in columns)
 
 
 def _gaps(produced: Contract, wanted: Contract) -> Iterator[str]:

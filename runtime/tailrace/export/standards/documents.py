@@ -13,8 +13,13 @@ from tailrace.plan.blueprint import Draft, Target
 
 def documents(target: Target) -> dict[str, Document]:
     """By the names of their files. The pipeline's own comes last."""
-    planner.validate(target, None).raise_for_errors()
     blueprint = target.blueprint()
+    if blueprint.resolve:
+        raise ConfigurationError(
+            f"{blueprint.id} is a YAML spec, whose tasks declare no contracts. Name a pipeline "
+            "or a flow that is written in Python."
+        )
+    planner.validate(target, None).raise_for_errors()
     catalogue = Catalogue(blueprint)
     filed = {
         f"{identifier}.odcs.yaml": odcs.document(contract, identifier)

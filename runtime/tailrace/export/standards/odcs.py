@@ -1,6 +1,7 @@
 """A contract in the Open Data Contract Standard."""
 
 from datetime import date, time
+from inspect import cleandoc
 from typing import Any
 
 import msgspec
@@ -57,6 +58,7 @@ def document(contract: Contract, identifier: str) -> Document:
         "name": contract.name,
         "version": contract.version or UNVERSIONED,
         "status": "active",
+        **present(description=present(purpose=cleandoc(contract.record_type.__doc__ or ""))),
         "schema": [table],
     }
 
