@@ -21,9 +21,12 @@ def evolve(state: State, event: e.Event) -> None:
         agenda = state.agenda
         if agenda:
             agenda.popleft()  # Facts arrive only when it is empty, so this was the task's decision.
-        task.command = event if kind in e.ANSWERS else None
+        task.command = None
         on_task(state, task, event)
-        if task.command is None and task in state.active and advance(state, task):
+        if kind in e.ANSWERS:
+            task.command = event
+            return  # It keeps its slot, so nothing else has changed.
+        if task in state.active and advance(state, task):
             agenda.appendleft(task)
     else:
         _OF_RUN[kind](state, event)

@@ -72,7 +72,7 @@ class Retry(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     unless: tuple[str, ...] | None = None
 
 
-class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Step(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     id: str
     kind: StepKind = "node"
     name: str = ""  # Of its function or transformation.

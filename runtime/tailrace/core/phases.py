@@ -15,12 +15,8 @@ def advance(state: State, task: Task) -> bool:
         return False
     if state.stop:
         task.pause = 0.0
-    while not (task.owed or task.requests or task.pause):
-        phase = task.phase
-        move = _MOVES.get(phase)
-        if move is None:
-            break
-        move(state, task)
+    while (phase := task.phase) in _MOVES and not (task.owed or task.requests or task.pause):
+        _MOVES[phase](state, task)
         if phase == "open":
             return False  # It gave up its slot.
         if task.phase == phase:
@@ -112,12 +108,13 @@ def spoil(state: State, task: Task, error: ErrorInfo) -> None:
 
 
 def _begin(state: State, task: Task) -> None:
-    if task.skip is None and not policy.is_safe_to_start(task):
+    if task.attempt and task.skip is None and not policy.is_safe_to_start(task):
         task.skip = ("needs_decision", None)
     if task.skip:
         task.phase = "skip"
         return
-    owe(state, task, HOOKS[task.step.kind].before)
+    if task.step.hooks:
+        owe(state, task, HOOKS[task.step.kind].before)
     task.phase = "open" if task is state.root else "start"
 
 
@@ -171,7 +168,8 @@ def _praise(state: State, task: Task) -> None:
 
 def _close(state: State, task: Task) -> None:
     task.phase = "teardown" if task.step.tears_down else "finish"
-    owe(state, task, HOOKS[task.step.kind].after)
+    if task.step.hooks:
+        owe(state, task, HOOKS[task.step.kind].after)
 
 
 def _teardown(state: State, task: Task) -> None:

@@ -40,15 +40,28 @@ def replay(events: Iterable[e.Event]) -> State:
     evolve(state, last)
     for event in remaining:
         decided = decide(state, last)
-        if event != decided and (fault := _fault(state, event, decided)):
+        fits = _is_awaited(state, event) if decided is None else event == decided
+        if not fits and (fault := _fault(state, event, decided)):
             raise ReplayError(state.run_id, state.seq + 1, fault)
         evolve(state, event)
         last = event
     return state
 
 
+def _is_awaited(state: State, fact: e.Event) -> bool:
+    """Whether it comes next, and answers a command."""
+    task, kind = state.tasks.get((fact.step_id, fact.item)), type(fact)
+    command = task and task.command
+    return (
+        command is not None
+        and kind in e.ANSWERS[type(command)]
+        and (fact.seq, fact.run_id, fact.attempt) == (state.seq + 1, state.run_id, command.attempt)
+        and fact.event_id == stamps.answer_id(command, kind)
+    )
+
+
 def _fault(state: State, event: e.Event, decided: e.Event | None) -> str | None:
-    """What is wrong with an event that `decide` did not give, unless it is a fact that fits."""
+    """What is wrong with an event that was not expected. A stop or a resume may still fit."""
     if event.seq != state.seq + 1 or event.run_id != state.run_id:
         return f"event {event.seq} stands in its place, so events are missing or out of order."
     kind = type(event)
@@ -57,17 +70,8 @@ def _fault(state: State, event: e.Event, decided: e.Event | None) -> str | None:
         fits &= event.event_id == stamps.run_resumed(state, event.at).event_id
     elif decided is not None:
         return f"the rules give {_describe(decided, event)}, not {_describe(event, decided)}."
-    elif kind is e.RunStopping:
-        fits = state.stop is None and state.status is None
     else:
-        task = state.tasks.get((event.step_id, event.item))
-        command = task.command if task else None
-        fits = (
-            command is not None
-            and kind in e.ANSWERS[type(command)]
-            and event.attempt == command.attempt
-            and event.event_id == stamps.answer_id(command, kind)
-        )
+        fits = kind is e.RunStopping and state.stop is None and state.status is None
     return None if fits else f"nothing before it calls for {_describe(event, None)}."
 
 

@@ -68,7 +68,7 @@ class Delivery(Struct, kw_only=True, gc=False):
     binding: str | None = None
 
 
-class Body(Struct, kw_only=True):
+class Body(Struct, kw_only=True, gc=False):
     """How far a task has got with the steps within it."""
 
     size: int  # In items. A pipeline has one.
@@ -82,7 +82,7 @@ class _Steering(Struct):
     skip: list[str] = []
 
 
-class Task(Struct, eq=False):
+class Task(Struct, eq=False, gc=False):
     step: Step
     step_id: str | None
     item: Item

@@ -147,7 +147,7 @@ def _pack(value: Any, save_frame: SaveFrame, room: int) -> object:
     if kind is timedelta:
         return _tagged("timedelta", [value.days, value.seconds, value.microseconds])
     if (fields := _fields_of(value)) is not None:
-        return _tagged("object", [_name_of(kind), pack(fields)])
+        return _tagged("object", [name_of(kind), pack(fields)])
     if frame_kind := frames.kind_of(value):
         return _tagged("frame", [frame_kind, save_frame(value)])
     name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
@@ -196,7 +196,7 @@ def _unpack(tree: Any, folder: Path) -> Any:
         case "timedelta":
             return timedelta(*payload)
         case "object":
-            return _build(_class_named(payload[0]), payload[1])
+            return _build(class_named(payload[0]), payload[1])
         case "frame":
             return frames.read(payload[0], folder / payload[1])
     return (_COLLECTIONS.get(kind) or _FROM_TEXT[kind])(payload)
@@ -217,7 +217,7 @@ def _build(kind: Any, fields: dict[str, Any]) -> Any:
     return built
 
 
-def _name_of(kind: type) -> str:
+def name_of(kind: type) -> str:
     module = sys.modules.get(kind.__module__)
     name = f"{module_name(vars(module)) if module else kind.__module__}:{kind.__qualname__}"
     if _classes.get(name) is not kind:
@@ -225,7 +225,7 @@ def _name_of(kind: type) -> str:
     return name
 
 
-def _class_named(name: str) -> type:
+def class_named(name: str) -> type:
     if name not in _classes:
         pending: list[type] = [object]
         for kind in pending:
@@ -234,7 +234,7 @@ def _class_named(name: str) -> type:
             buildable = issubclass(kind, Enum | msgspec.Struct) or dataclasses.is_dataclass(kind)
             named_tuple = issubclass(kind, tuple) and hasattr(kind, "_asdict")
             if (buildable or named_tuple) and name.endswith(f":{kind.__qualname__}"):
-                _name_of(kind)
+                name_of(kind)
     if (found := _classes.get(name)) is None:
         raise TailraceError(
             f"A stored value is a {name}, and this process has no such class. Import its module."
