@@ -144,7 +144,7 @@ class Report:
     @property
     def commands(self) -> list[Advice]:
         """What to type next, in the folder where the run was started."""
-        options = []
+        options: list[str] = []
         if self.result.state_folder != Path(self.folder, ".tailrace"):
             options += ("--state", quote(str(self.result.state_folder)))
         if self.remote:
