@@ -28,7 +28,7 @@ def tailrace(*arguments):
 
 def customers():
     """The example's pipeline and profile, copied here, and with short waits."""
-    shutil.copy(EXAMPLE / "customers.csv", "customers.csv")
+    shutil.copy2(EXAMPLE / "customers.csv", "customers.csv")  # A newer file would be read again.
     code = (EXAMPLE / "pipeline.py").read_text(encoding="utf-8")
     code = code.replace('"retry_delay_seconds": 2', '"retry_delay_seconds": 0.05')
     file = Path("customers.py")

@@ -100,6 +100,7 @@ def test_a_box_leads_to_the_story_of_its_step(visit, expect, scene, step, failur
     page.locator(".box", has_text=step).click()
     story = page.locator("details[open]")
     expect(story).to_be_in_viewport()
+    expect(page.locator(".box", has_text="attempts")).to_have_count(1)
     expect(story.locator(".bar.failed")).to_have_count(failures)
     expect(story.locator(".resume")).to_have_count(resumes)
     expect(story.locator("tr", has_text=f"attempt {failures + 1}")).to_contain_text("succeeded")
