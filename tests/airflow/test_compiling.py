@@ -19,6 +19,11 @@ TAKINGS, CUSTOMERS = ROOT / "tests/specs/takings.yaml", ROOT / "examples/custome
 AIRFLOW = Profile(orchestrator="airflow")
 
 
+@pytest.fixture(autouse=True)
+def _own_path(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+
+
 def compile_(target, *options):
     return CliRunner().invoke(main, ["compile", "airflow", str(target), "-o", "dags", *options])
 
@@ -184,8 +189,7 @@ def test_planning_refuses_what_needs_one_process():
     assert all(part in report for part in ("fail_fast", "run_timeout_seconds", "share a region"))
 
 
-def test_workers_get_a_profile_that_sets_only_its_log(monkeypatch):
-    monkeypatch.setattr(sys, "path", sys.path[:])
+def test_workers_get_a_profile_that_sets_only_its_log():
     Path("only_logged.py").write_text(
         "from tailrace import *\nflow = node(lambda: 1).named('f')\n"
         "shared = Profile(state='/shared', log='postgresql://me:hunter2@db.example.com/runs')"
@@ -193,3 +197,11 @@ def test_workers_get_a_profile_that_sets_only_its_log(monkeypatch):
     source = compiled("only_logged.py")
     assert 'profile="only_logged:shared"' in source
     assert "hunter2" not in source
+
+
+def test_a_shared_log_and_bucket_do_without_a_shared_folder():
+    Path("cloud.toml").write_text(
+        'log = "postgresql://db.example.com/runs"\ncheckpoints = "s3://bucket/runs"'
+    )
+    Path("no_folder.py").write_text("from tailrace import *\nflow = node(lambda: 1).named('f')")
+    assert "state=None" in compiled("no_folder.py", "--profile", "cloud.toml")

@@ -88,6 +88,7 @@ def test_every_mistake_is_reported_at_once_with_its_line_and_a_suggestion(spec):
         ("dag: {dag_id: d, start_date: 01/02/2026}", "such as 2026-01-31"),
         ("dag: {dag_id: d, schedule: daily}", "a preset such as '@daily'"),
         ("dag: {dag_id: d, sla_miss_callback: a.b}", "Add 'sla'"),
+        ('dag: {dag_id: "\\ud800"}', "half of a character"),
         ("x-loop: &loop [*loop]", "nested too deeply"),
     ],
 )

@@ -78,9 +78,10 @@ def test_a_tasks_callback_replaces_the_default_and_only_warns_if_it_raises(spec)
 
 def test_the_dags_own_callback_gets_the_error_once(spec):
     text = "dag: {dag_id: d, on_failure_callback: work.tell}\n" + STEP % ", retries: 1"
-    code = "def step(): raise OSError('gone')\ndef tell(c): seen.append(repr(c['exception']))"
+    code = "def step(): raise OSError('gone')\ndef tell(c): "
+    code += "seen.append((repr(c['exception']), c['ti'].task_id))"
     spec(text, code).run(raise_on_failure=False)
-    assert seen() == ["OSError('gone')"]
+    assert seen() == [("OSError('gone')", "a")]
 
 
 def test_callables_get_the_context_arguments_and_params(spec):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Deployment:
     target: str  # As MODULE:NAME.
     profile: str  # Likewise, or a file, or empty for the default profile.
-    state: str
+    state: str | None  # None if the log and the checkpoints are both elsewhere.
     shape: str  # Tells whether the steps are still those that the DAG file has tasks for.
 
     def first(self, **context: Any) -> None:

@@ -113,15 +113,17 @@ def _deployment(plan: Plan) -> dict[str, Any]:
             f"Airflow's workers could not import the {what}. Define it as a variable of a module, "
             "and name that module."
         )
-    if not plan.profile.state_is_explicit:
+    explicit = plan.profile.state_is_explicit
+    if not (explicit or (plan.profile.log and plan.profile.checkpoints)):
         raise ConfigurationError(
             "Each task runs in a process of its own, and they pass rows through the state folder. "
-            "Give --state, or the profile's `state`, an absolute path that all workers share."
+            "Give --state, or the profile's `state`, an absolute path that all workers share. "
+            "Or give the profile both a PostgreSQL `log` and `checkpoints` in a bucket."
         )
     return {
         "target": target,
         "profile": profile,
-        "state": str(plan.profile.state),
+        "state": str(plan.profile.state) if explicit else None,
         "shape": shape_of(plan),
     }
 

@@ -30,7 +30,15 @@ _SCALARS: dict[str, tuple[str, Callable[[str], Any]]] = {
 
 
 class _Loader(yaml.BaseLoader):
-    pass
+    def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+        """Joins the pairs of escapes in which JSON writes an emoji."""
+        node = super().compose_scalar_node(anchor)
+        try:
+            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError:
+            fault = "an escape stands for half of a character"
+            raise yaml.MarkedYAMLError(problem=fault, problem_mark=node.start_mark) from None
+        return node
 
 
 for _name, (_pattern, _) in _SCALARS.items():

@@ -82,14 +82,16 @@ class TaskInstance:
 _STATES: dict[str | None, str] = {"succeeded": "success", "failed": "failed"}
 
 
-def context_of(model: Model, task: Task | None) -> Context:
-    """For the step or callback that calls this. With no task, for a callback of the DAG."""
+def context_of(model: Model, task: Task) -> Context:
+    """For the step or callback that calls this."""
     run = RUNNING.get()
     dag_id, run_id, conf = run.plan.id, run.state.run_id, run.params()
     moment = _as_airflow_would(logical_date_of(conf, run.state.started.at))
     conf.pop(LOGICAL_DATE, None)
-    own = task.settings.get("params", {}) if task else {}
-    context: Context = {
+    instance = TaskInstance(run, task.id, moment)
+    owner = task.settings.over(model.default_args).get("owner", model.metadata.get("owner"))
+    params = {**model.dag.get("params", {}), **task.settings.get("params", {}), **conf}
+    return {
         "dag": SimpleNamespace(dag_id=dag_id, tags=set(model.dag.get("tags", ()))),
         "dag_run": SimpleNamespace(
             dag_id=dag_id,
@@ -99,7 +101,11 @@ def context_of(model: Model, task: Task | None) -> Context:
             start_date=run.state.started.at,
         ),
         "run_id": run_id,
-        "params": deepcopy({**model.dag.get("params", {}), **own, **conf}),
+        "task": SimpleNamespace(task_id=task.id, dag_id=dag_id, owner=owner),
+        "ti": instance,
+        "task_instance": instance,
+        "task_instance_key_str": f"{dag_id}__{task.id}__{moment:%Y%m%d}",
+        "params": deepcopy(params),
         **dict.fromkeys(_DATE_KEYS, moment),
         "ds": f"{moment:%Y-%m-%d}",
         "ds_nodash": f"{moment:%Y%m%d}",
@@ -107,16 +113,6 @@ def context_of(model: Model, task: Task | None) -> Context:
         "ts_nodash": f"{moment:%Y%m%dT%H%M%S}",
         "macros": _MACROS,
     }
-    if task:
-        instance = TaskInstance(run, task.id, moment)
-        owner = task.settings.over(model.default_args).get("owner", model.metadata.get("owner"))
-        context |= {
-            "task": SimpleNamespace(task_id=task.id, dag_id=dag_id, owner=owner),
-            "ti": instance,
-            "task_instance": instance,
-            "task_instance_key_str": f"{dag_id}__{task.id}__{context['ds_nodash']}",
-        }
-    return context
 
 
 def exception_of(error: ErrorInfo) -> Exception:

@@ -14,6 +14,7 @@ from tailrace.engine.run import RUNNING
 from tailrace.errors import PermanentError, suggest
 from tailrace.log import RunRecord
 from tailrace.plan.step_options import listed
+from tailrace.secrets import mask
 from tailrace.specs.local.context import LOGICAL_DATE, call_with, in_utc, logical_date_of
 from tailrace.specs.local.job import Job, Value, interruptibly
 
@@ -42,6 +43,7 @@ def _wait(job: Job, stop: Event) -> Value:
     what = f"{external} for {', '.join(each.isoformat() for each in dates)}"
     seconds = settings.get("timeout", TIMEOUT_SECONDS)
     deadline = monotonic() + seconds
+    print(f"[{job.task.id}] {mask(what)} has {seconds:g} seconds to be ready.\n", end="")
     while True:
         states = {external.state_at(each) for each in dates}
         fault: Exception | None = None

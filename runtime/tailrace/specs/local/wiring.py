@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tailrace.callbacks.contexts import CallbackContext
+from tailrace.callbacks.contexts import CallbackContext, PipelineFailureContext
 from tailrace.callbacks.settings import Configured
 from tailrace.core.graph import Retry
 from tailrace.diagnostics import Code, Diagnostic, Severity, ValidationReport
@@ -45,9 +45,7 @@ def wire_spec(model: Model, profile: Profile) -> Blueprint:
     ValidationReport(dag["dag_id"], list(problems)).raise_for_errors()  # Before any code runs.
     wiring = _Wiring(model, import_callables(model, problems), profile.execution, problems)
     ValidationReport(dag["dag_id"], list(problems)).raise_for_errors()
-
-    tasks = {task.id: task for task in model.root.tasks}
-    drafts = [wiring.draft(tasks[task_id]) for task_id in model.needs]
+    drafts = [wiring.draft(wiring.tasks[task_id]) for task_id in model.needs]
     return Blueprint(
         id=dag["dag_id"],
         drafts=drafts,
@@ -66,6 +64,7 @@ class _Wiring:
     ) -> None:
         self._model, self._callables = model, callables
         self._execution, self._problems = execution, problems
+        self.tasks = {task.id: task for task in model.root.tasks}
         self._fingerprints = {path: Reach(each).fingerprint for path, each in callables.items()}
 
     def draft(self, task: Task) -> Draft:
@@ -108,7 +107,7 @@ class _Wiring:
 
     def _callback(self, path: str, task: Task | None) -> Configured:
         def deliver(ours: CallbackContext) -> None:
-            context = context_of(self._model, task)
+            context = context_of(self._model, task or self._deciding_task(ours))
             error = getattr(ours, "error", None)
             context["exception"] = error and exception_of(error)
             if task is None:
@@ -117,6 +116,11 @@ class _Wiring:
 
         deliver.__name__ = path.rpartition(".")[2]
         return Configured(deliver, policy="warn")
+
+    def _deciding_task(self, ours: CallbackContext) -> Task:
+        """The one that a callback of the DAG is told of: the first to fail, or else the last."""
+        failed = ours.failed_steps if isinstance(ours, PipelineFailureContext) else ()
+        return self.tasks[failed[0] if failed else next(reversed(self._model.needs))]
 
     def _retry(self, settings: Settings) -> Retry:
         """The profile has the part of Airflow's configuration: it gives what the spec does not."""
