@@ -23,7 +23,15 @@ Delay = Annotated[float, Meta(ge=0, le=A_YEAR)]
 Timeout = Annotated[float, Meta(gt=0, le=A_YEAR)]
 AsyncLibrary = Literal["asyncio", "trio"]
 Orchestrator = Literal["local-python", "airflow"]
-Engine = Literal["polars", "pyarrow", "pandas", "python", "sql"]
+Engine = Literal["polars", "pyarrow", "pandas", "python", "sql", "pyspark"]
+_BUCKET_OPTIONS = (
+    "path",
+    "endpoint_url",
+    "region",
+    "access_key_id",
+    "secret_access_key",
+    "session_token",
+)
 
 
 class Execution(Struct, frozen=True, kw_only=True):
@@ -43,12 +51,20 @@ class Execution(Struct, frozen=True, kw_only=True):
     async_library: AsyncLibrary | None = None
     log_timeout_seconds: Annotated[float, Meta(ge=1, le=24 * 3600)] = 30.0
 
+    executor: Literal["local", "dask"] = "local"
+    scheduler: str | None = None  # The address of a Dask scheduler. None: start a local cluster.
+    workers: Count | None = None  # Of that local cluster. None: one for each core.
+
     callback_failure_policy: Policy = "fail-closed"
     callback_timeout_seconds: Timeout | None = None
     callback_maximum_attempts: Count = 3
     callback_retry_delay_seconds: Delay = 0.0
 
     def __post_init__(self) -> None:
+        if self.executor == "local" and (self.scheduler or self.workers):
+            raise ValueError('`scheduler` and `workers` need "executor": "dask"')
+        if self.scheduler and self.workers:
+            raise ValueError("`workers` sizes a local cluster. Leave it out, or else `scheduler`")
         for kind in self.failure_categories:
             if not (isinstance(kind, type) and issubclass(kind, BaseException)):
                 raise ValueError(f"failure_categories takes exception classes, not {kind!r}")
@@ -58,6 +74,7 @@ class _Settings(Struct, frozen=True, kw_only=True):
     name: str
     state: Any
     log: Any
+    checkpoints: Any
     orchestrator: Orchestrator
     dataframe_engine: Engine
     execution: dict[str, Any]
@@ -76,6 +93,7 @@ class Profile:
         name: str = "default",
         state: str | os.PathLike[str] | None = None,
         log: str | Secret | None = None,
+        checkpoints: str | Mapping[str, Any] | None = None,
         orchestrator: Orchestrator = "local-python",
         dataframe_engine: Engine = "polars",
         execution: Mapping[str, Any] | None = None,
@@ -91,6 +109,7 @@ class Profile:
             "name": name,
             "state": state,
             "log": log,
+            "checkpoints": checkpoints,
             "orchestrator": orchestrator,
             "dataframe_engine": dataframe_engine,
             "execution": execution or {},
@@ -104,6 +123,8 @@ class Profile:
             raise ConfigurationError(f"{where}: `state` is the path of a folder, not {state!r}.")
         if log is not None and not isinstance(log, Secret):
             check_log_url(log, f"{where}: `log`")
+        self.checkpoints = _bucket(checkpoints or os.environ.get("TAILRACE_CHECKPOINTS"), where)
+        """The options of the bucket that holds the checkpoints. None: the state folder does."""
         self.name = name
         self.orchestrator = orchestrator
         self.dataframe_engine = dataframe_engine
@@ -116,7 +137,9 @@ class Profile:
         self.home: Mapping[str, Any] = sys._getframe(1).f_globals
         self.original: Profile | None = None  # Set if this differs from it only in where it stores.
         # How to load it again, if no module holds it: a file's path, or "" for the defaults.
-        plain = dataframe_engine == "polars" and not (execution or assets or resources)
+        plain = dataframe_engine == "polars" and not (
+            execution or assets or resources or checkpoints
+        )
         self.reference: str | None = "" if plain and allowed_imports is None else None
 
     @property
@@ -171,6 +194,19 @@ def check_log_url(url: object, what: str) -> str:
         f"{what} must be a URL that starts with postgresql://, or a Secret that holds one. "
         "Leave it out to keep the log in the state folder."
     )
+
+
+def _bucket(given: object, where: str) -> dict[str, Any] | None:
+    if not given:
+        return None
+    options = dict(given) if isinstance(given, Mapping) else {"path": given}
+    refuse_unknown(options, _BUCKET_OPTIONS, f"{where}: `checkpoints`")
+    if not str(options.get("path")).startswith("s3://"):
+        raise ConfigurationError(
+            f"{where}: `checkpoints` takes a path such as s3://BUCKET/FOLDER. To keep them in a "
+            "shared folder, make that the profile's `state`."
+        )
+    return options
 
 
 def _bindings(given: dict[str, Any], what: str, example: str) -> Mapping[str, Mapping[str, Any]]:

@@ -55,6 +55,14 @@ class Source(ABC):
         """A cheap token that changes when the data does, or None if there is no such thing."""
         return None
 
+    def partitions(self) -> list[str]:
+        """Names for the pieces that workers can read apart, in order. Empty if there are none."""
+        return []
+
+    def partition(self, name: str) -> Source:
+        """The source of one of those pieces alone."""
+        raise NotImplementedError
+
 
 class Delivery(NamedTuple):
     """Rows on their way to a sink."""

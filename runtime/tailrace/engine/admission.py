@@ -58,7 +58,9 @@ class Admission:
         self._params = _stored_params(plan, options.get("params"))
         self._rerun = _step_ids(plan, options.get("rerun", ()), "rerun")
         self._assume_done = _step_ids(plan, options.get("assume_done", ()), "assume_done")
-        self._checkpoints = Checkpoints(folder, key_of(plan.id, self.run_id))
+        self._checkpoints = Checkpoints(
+            folder, key_of(plan.id, self.run_id), plan.profile.checkpoints
+        )
 
     def admit(self, value: Any, cancel: str | None = None) -> Run | Remains:
         """A `Run` comes claimed, and must be released."""

@@ -4,6 +4,7 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
+from tailrace.core.events import AttemptStarted
 from tailrace.core.records import Checkpoint
 from tailrace.engine import values
 from tailrace.engine.activity import Activity
@@ -15,7 +16,21 @@ class _HasFrames(Exception):
     pass
 
 
+def is_sent_away(activity: Activity) -> bool:
+    """Whether this is an attempt that a worker makes. Its time starts when the worker begins."""
+    plan, command = activity.run.plan, activity.task.command
+    if plan.profile.execution.executor == "local" or type(command) is not AttemptStarted:
+        return False
+    from tailrace.dask.placement import can_travel
+
+    return can_travel(plan, activity.planned)
+
+
 def attempt(activity: Activity) -> Awaitable[Fields]:
+    if is_sent_away(activity):
+        from tailrace.dask import coordinator
+
+        return coordinator.attempt(activity)
     if activity.planned.rows is not None:
         from tailrace.engine import row_steps
 
@@ -31,7 +46,10 @@ async def _call_node(activity: Activity) -> Fields:
     task, call = activity.task, activity.planned.call
     assert call is not None
     if task.step.inputs:
-        value = await activity.call(call, await activity.load(activity.run.passing.input_of(task)))
+        given, checkpoints = activity.run.passing.input_of(task), activity.run.checkpoints
+        for path in values.frames_in(given) if checkpoints.bucket else ():
+            await activity.block(checkpoints.fetch, path)
+        value = await activity.call(call, await activity.load(given))
     else:
         value = await activity.call(call)
     if task.step.kind == "branch":

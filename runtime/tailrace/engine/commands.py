@@ -13,7 +13,7 @@ import trio
 from tailrace.core import events as e
 from tailrace.core.records import ErrorInfo
 from tailrace.engine.activity import Activity
-from tailrace.engine.attempts import Fields, attempt
+from tailrace.engine.attempts import Fields, attempt, is_sent_away
 from tailrace.engine.deliveries import deliver
 from tailrace.engine.loops import settled
 from tailrace.engine.observers import Observer
@@ -66,7 +66,7 @@ class Errand:
             with self._scope:
                 if writes and self._task.key in _stragglers:
                     await self._wait_for_straggler(seconds)
-                if seconds and self._limit(seconds):
+                if seconds and not is_sent_away(activity) and self._limit(seconds):
                     self._hurried = False
                 if not self._scope.cancel_called:
                     fields = await (self._observed if self._observers else self._work)(activity)

@@ -1,7 +1,6 @@
 """What the child runs of one run learn from each other, through the log that they share."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -90,10 +89,10 @@ def _outcomes(state: State, step: Step) -> Iterator[Outcome]:
         yield outcome
 
 
-def checkpoints_of_siblings(state: State, folder: Path) -> Iterator[Checkpoints]:
+def checkpoints_of_siblings(state: State, own: Checkpoints) -> Iterator[Checkpoints]:
     for step in state.graph.bodies[None]:
         run_id = Part(state.whole_id, "step", step.id).run_id
-        yield Checkpoints(folder, key_of(state.graph.pipeline.id, run_id))
+        yield Checkpoints(own.state_folder, key_of(state.graph.pipeline.id, run_id), own.bucket)
 
 
 def is_awaited(log: Log, state: State) -> bool:

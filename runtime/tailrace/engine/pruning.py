@@ -12,7 +12,7 @@ from tailrace.core.records import Status
 from tailrace.core.replay import replay
 from tailrace.core.state import key_of
 from tailrace.engine import parts, values
-from tailrace.engine.checkpoints import Checkpoints
+from tailrace.engine.checkpoints import Bucket, Checkpoints
 from tailrace.engine.clock import CLOCK
 from tailrace.engine.passing import Passing
 from tailrace.errors import RunRefused
@@ -46,7 +46,9 @@ def identity_of(value: str | None, params: Mapping[str, str], graph: Graph) -> d
     return identity
 
 
-def prune(log: Log, folder: Path, *, older_than: timedelta, failed: bool) -> list[str]:
+def prune(
+    log: Log, folder: Path, *, older_than: timedelta, failed: bool, bucket: Bucket = None
+) -> list[str]:
     """Returns the ids of the runs that it pruned."""
     cutoff = CLOCK.get().now() - older_than
     statuses = ("succeeded", "failed", "cancelled") if failed else ("succeeded",)
@@ -54,14 +56,16 @@ def prune(log: Log, folder: Path, *, older_than: timedelta, failed: bool) -> lis
     for listed in log.runs():
         if listed.status not in statuses or not listed.finished_at or listed.finished_at > cutoff:
             continue
-        if listed.remains is None and prune_run(log, folder, listed.run_id, statuses):
+        if listed.remains is None and prune_run(log, folder, listed.run_id, statuses, bucket):
             pruned.append(listed.run_id)
     if pruned:
         log.compact()
     return pruned
 
 
-def prune_run(log: Log, folder: Path, run_id: str, statuses: tuple[str, ...]) -> bool:
+def prune_run(
+    log: Log, folder: Path, run_id: str, statuses: tuple[str, ...], bucket: Bucket = None
+) -> bool:
     try:
         record = log.claim(run_id)
     except RunRefused:  # It has been resumed since it was listed.
@@ -81,7 +85,7 @@ def prune_run(log: Log, folder: Path, run_id: str, statuses: tuple[str, ...]) ->
             value=None if len(value) > LARGEST_KEPT_VALUE or values.has_frames(value) else value,
         )
         # Files first: a run that has lost them can be pruned again, or can make them anew.
-        Checkpoints(folder, key_of(record.pipeline_id, run_id)).sweep()
+        Checkpoints(folder, key_of(record.pipeline_id, run_id), bucket).sweep()
         log.prune(run_id, msgspec.json.encode(remains).decode())
         return True
     finally:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+from msgspec.structs import asdict
 
-from tailrace import rows
+from tailrace import partitions, rows
 from tailrace.assets import Delivery, Scan
 from tailrace.core.events import QuarantineStarted
 from tailrace.core.graph import Port
@@ -30,6 +31,10 @@ async def attempt(activity: Activity) -> Fields:
         return {"written": await _write(activity, planned, work.intakes[0], key)}
     if planned.call is None:
         return await activity.block(_read, activity)
+    if work.engine == "pyspark":
+        from tailrace.spark import steps
+
+        return await steps.attempt(activity)
     session: Session = {}
     inputs = await activity.block(_inputs, activity.run, work, work.intakes, session)
     returned = await activity.call(planned.call, **inputs)
@@ -75,10 +80,10 @@ def _gather(run: Run, intake: Intake) -> tuple[pl.LazyFrame, Path | None]:
     """The rows of an input and, if they are exactly those of one checkpoint, that file."""
     frames = []
     for feed in intake.feeds:
-        file = run.checkpoints.state_folder / run.passing.rows(feed.port)[0].path
+        file = run.checkpoints.fetch(run.passing.rows(feed.port)[0].path)
         stored = rows.scan(file)
         frames.append(rows.conform(stored, feed.contract, intake.contract))
-    if len(frames) > 1:
+    if len(frames) > 1 or file.suffix == partitions.SUFFIX:
         return pl.concat(frames), None
     return frames[0], file if frames[0] is stored else None
 
@@ -87,11 +92,11 @@ def _check_returned(activity: Activity, returned: Any, session: Session) -> dict
     outputs = _work(activity.planned).outputs
     return {
         name: _check(activity, name, rows.from_engine(value, outputs[name], session=session))
-        for name, value in _by_output(activity.planned, returned).items()
+        for name, value in by_output(activity.planned, returned).items()
     }
 
 
-def _by_output(planned: PlannedStep, returned: Any) -> dict[str, Any]:
+def by_output(planned: PlannedStep, returned: Any) -> dict[str, Any]:
     names = list(_work(planned).outputs)
     if hasattr(returned, "_asdict"):
         returned = returned._asdict()
@@ -109,28 +114,33 @@ def _by_output(planned: PlannedStep, returned: Any) -> dict[str, Any]:
 
 def _check(activity: Activity, name: str, scans: Sequence[Scan]) -> Rows:
     run, work, step_id = activity.run, _work(activity.planned), activity.planned.id
-    owner = f"{activity.task.key}.{list(work.outputs).index(name)}"
+    owner = owner_of(activity, name)
     with run.checkpoints.scratch() as scratch:
-        valid = scratch / f"valid{_suffix(run, Port(step_id, name))}"
-        invalid = scratch / f"invalid{_suffix(run, Port(step_id, name, invalid=True))}"
+        valid = scratch / f"valid{suffix_of(run, Port(step_id, name))}"
+        invalid = scratch / f"invalid{suffix_of(run, Port(step_id, name, invalid=True))}"
         contract = work.outputs[name]
         tally = rows.check(scans, contract, work.gates[name], valid_to=valid, invalid_to=invalid)
         return Rows(
             contract=contract.name,
             valid=run.checkpoints.adopt(valid, f"{owner}.valid"),
             invalid=run.checkpoints.adopt(invalid, f"{owner}.invalid"),
-            valid_count=tally.valid_count,
-            invalid_count=tally.invalid_count,
-            reasons=tally.reasons,
-            examples=tally.examples,
-            failed_gates=tally.failed_gates,
+            **asdict(tally),
         )
 
 
-def _suffix(run: Run, port: Port) -> str:
+def owner_of(activity: Activity, output: str) -> str:
+    """What the names of an output's files start with."""
+    return f"{activity.task.key}.{list(_work(activity.planned).outputs).index(output)}"
+
+
+def suffix_of(run: Run, port: Port) -> str:
     """Rows are stored in the format of the load that takes them, which can then link the file."""
-    for dependant in run.plan.graph.dependants.get(port.step, ()):
-        load = run.plan.by_id[dependant]
+    if port in run.checkpoints.suffixes:
+        return run.checkpoints.suffixes[port]
+    dependants = [run.plan.by_id[name] for name in run.plan.graph.dependants.get(port.step, ())]
+    if any(step.rows and step.rows.engine == "pyspark" for step in dependants):
+        return ".parquet"
+    for load in dependants:
         sink = run.assets.sinks.get(load.step.asset or "") if load.kind == "load" else None
         if sink and [feed.port for feed in _work(load).intakes[0].feeds] == [port]:
             return sink.checkpoint_suffix

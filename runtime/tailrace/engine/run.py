@@ -77,7 +77,7 @@ class Run:
             return [own] if own.may_exist else []
         if part.role != "last":  # Later parts read them, and the last clears up after all.
             return []
-        return [own, *parts.checkpoints_of_siblings(self.state, own.state_folder)]
+        return [own, *parts.checkpoints_of_siblings(self.state, own)]
 
     def _lasting_files(self) -> Iterator[str]:
         yield from values.frames_in(self.passing.result())

@@ -216,7 +216,13 @@ class Runtime:
 
     def prune(self, *, older_than: timedelta = timedelta(0), failed: bool = False) -> list[str]:
         """Drop the events and files of runs that succeeded or, with `failed`, that finished."""
-        return pruning.prune(self.log, self._host.folder, older_than=older_than, failed=failed)
+        return pruning.prune(
+            self.log,
+            self._host.folder,
+            older_than=older_than,
+            failed=failed,
+            bucket=self.profile.checkpoints,
+        )
 
     def _run(
         self, target: Target, value: Any, options: RunOptions, cancel: str | None = None

@@ -1,6 +1,8 @@
 """Events as checksummed JSON, in the log and in exported JSON Lines."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from operator import itemgetter
 from typing import Union
 from zlib import crc32
 
@@ -16,21 +18,25 @@ encode = msgspec.json.Encoder().encode
 _decoder = msgspec.json.Decoder(Union[EVENT_TYPES])  # noqa: UP007
 
 
-def decode(run_id: str, rows: Iterable[tuple[int, bytes, int]]) -> list[Event]:
+def decode(run_id: str, rows: Sequence[tuple[int, bytes, int]]) -> list[Event]:
     """Events from their position, body and checksum."""
-    events = []
-    decode_one = _decoder.decode
-    for seq, body, checksum in rows:
-        if crc32(body) != checksum:
-            raise ReplayError(run_id, seq, "it has been edited or damaged since it was written.")
-        try:
-            events.append(decode_one(body))
-        except msgspec.DecodeError as error:
-            raise LogError(
-                f"Event {seq} of run {run_id!r} is of a kind that this Tailrace does not know "
-                f"({error}). Upgrade Tailrace to open it."
-            ) from None
-    return events
+    bodies = [*map(itemgetter(1), rows)]
+    if [*map(crc32, bodies)] == [*map(itemgetter(2), rows)]:
+        with suppress(msgspec.DecodeError):
+            return [*map(_decoder.decode, bodies)]
+    return [_decode_one(run_id, *row) for row in rows]  # To say which is at fault.
+
+
+def _decode_one(run_id: str, seq: int, body: bytes, checksum: int) -> Event:
+    if crc32(body) != checksum:
+        raise ReplayError(run_id, seq, "it has been edited or damaged since it was written.")
+    try:
+        return _decoder.decode(body)  # type: ignore[no-any-return]
+    except msgspec.DecodeError as error:
+        raise LogError(
+            f"Event {seq} of run {run_id!r} is of a kind that this Tailrace does not know "
+            f"({error}). Upgrade Tailrace to open it."
+        ) from None
 
 
 def decode_through(

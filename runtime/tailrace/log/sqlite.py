@@ -24,6 +24,7 @@ from tailrace.errors import LogError, RunRefused
 from tailrace.log import codec
 from tailrace.log.base import Log, Move, Position, PositionMoved, RunRecord, RunTaken, listed_status
 from tailrace.log.owners import Owner, is_alive
+from tailrace.state_folder import create_state_folder
 
 BUSY_SECONDS = 60
 
@@ -228,10 +229,7 @@ class SqliteLog(Log):
                 self._owner.close()
 
     def _connect_to_write(self) -> sqlite3.Connection:
-        if not self._folder.exists():
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self._folder / ".gitignore").write_text("*\n")
-            flush(self._folder.parent)
+        create_state_folder(self._folder)
         db, version = self._connect("mode=rwc")
         give_up = time.monotonic() + BUSY_SECONDS
         while True:

@@ -28,6 +28,8 @@ def plan_work(
 ) -> Work:
     gates = _gates(draft, options)
     rows: dict[str, Any] = {"intakes": draft.intakes, "outputs": draft.outputs, "gates": gates}
+    if options.partitioned:
+        rows["partitioned"] = True
     if draft.kind == "transformation":
         engine = _engine(draft, profile)
         inputs = [intake.name for intake in draft.intakes]
@@ -38,10 +40,16 @@ def plan_work(
         }
         call, annotations = planned[engine]
         work = Work(engine, call, RowWork(engine=engine, annotations=annotations, **rows))
+        if engine == "pyspark" and profile is not None:
+            from tailrace.spark.planning import check_step
+
+            check_step(draft, gates, catalogue)
     elif profile is not None:
         work = _plan_asset(draft, profile, catalogue, rows)
     else:
         return Work()
+    if options.partitioned:
+        _check_partitions(draft, work)
     return work._replace(
         fingerprint=digest(
             work.fingerprint,
@@ -120,6 +128,21 @@ def _plan_asset(draft: Draft, profile: Profile, catalogue: Catalogue, rows: dict
         shares=asset.write_mode in ("append", "merge"),
         caveat=asset.caveat,
     )
+
+
+def _check_partitions(draft: Draft, work: Work) -> None:
+    ports = [[feed.port for feed in intake.feeds] for intake in draft.intakes]
+    if draft.kind == "extract":
+        fault = work.call and "a function has no files to share out"
+    elif work.rows and work.rows.engine == "pyspark":
+        fault = "Spark does its own partitioning"
+    elif not ports or len(ports[0]) != 1 or any(ports[0][0] in other for other in ports[1:]):
+        fault = "its first input must be one output, which no other input takes"
+    else:
+        fault = None
+    if fault:
+        message = f"Step {draft.id!r} cannot be partitioned: {fault}."
+        raise Problem(Code.BAD_OPTION, message, "Remove `partitioned`.")
 
 
 def _frozen(option: Any) -> object:

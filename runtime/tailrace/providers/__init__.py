@@ -19,6 +19,7 @@ BUILT_IN: dict[str, str] = {
     "http": "tailrace.providers.http:http",
     "in-memory-metrics": "tailrace.providers.metrics:in_memory_metrics",
     "redis": "tailrace.providers.redis:redis",
+    "spark": "tailrace.spark.provider:spark",
     "sql": "tailrace.providers.sql:sql",
     "webhook-notifications": "tailrace.providers.webhook:webhook_notifications",
 }

@@ -1,11 +1,14 @@
 """Check rows and store them, in one streaming pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import polars as pl
 
+from tailrace import partitions
 from tailrace.assets.base import Scan
 from tailrace.rows.faults import with_condition
 from tailrace.rows.verdicts import KEEP_BRANCHES, Verdicts
@@ -39,26 +42,50 @@ def check(
     for gate in gates:
         gate.verify(contract)
     valid, rejects = Verdicts(scans, contract).split()
-    sinks = [_sink(valid, valid_to), _sink(rejects, invalid_to)]
+    write({valid_to: valid, invalid_to: rejects})
+    return tally(valid_to, invalid_to, gates)
+
+
+def write(frames: dict[Path, pl.LazyFrame]) -> None:
+    sinks = [_sink(frame, path) for path, frame in frames.items()]
     pl.collect_all(sinks, engine="streaming", optimizations=KEEP_BRANCHES)
 
+
+def tally(valid: Path, invalid: Path, gates: Sequence[Gate]) -> Tally:
     firsts = pl.col("source_file", "source_row", "reason").first()
     counted, by_code = pl.collect_all(
         [
-            _open(valid_to).select(pl.len()),
-            scan(invalid_to).group_by("reason_code").agg(pl.len(), firsts).sort("reason_code"),
+            scan(valid).select(pl.len()),
+            scan(invalid).group_by("reason_code").agg(pl.len(), firsts).sort("reason_code"),
         ],
         engine="streaming",
     )
+    return judge(counted.item(), by_code.rows(), gates, partial(_try_condition, valid))
+
+
+def judge(
+    valid_count: int,
+    by_code: Iterable[Sequence[Any]],
+    gates: Sequence[Gate],
+    try_condition: Callable[[ExpressionGate], Sequence[int]],
+) -> Tally:
+    """A tally from any engine's counts.
+
+    `by_code` has each code, its count, and the file, row and reason of its first reject.
+    `try_condition` gives how many values a gate's condition has, and how many are false.
+    """
     reasons, examples = {}, {}
-    for code, count, file, row, reason in by_code.rows():
+    for code, count, file, row, reason in by_code:
         reasons[code] = count
         examples[code] = f"row {row}{f' of {file}' if file else ''}: {reason}"
-    valid_count, invalid_count = counted.item(), sum(reasons.values())
+    invalid_count = sum(reasons.values())
 
     failed: dict[str, str] = {}
     for gate in gates:
-        if why := gate.judge(valid_count, invalid_count) or _evaluate(gate, valid_to):
+        why = gate.judge(valid_count, invalid_count)
+        if isinstance(gate, ExpressionGate):
+            why = why or _why_false(*try_condition(gate))
+        if why:
             failed[gate.name] = f"{failed[gate.name]}; {why}" if gate.name in failed else why
     return Tally(
         valid_count=valid_count,
@@ -71,6 +98,9 @@ def check(
 
 def scan(path: Path) -> pl.LazyFrame:
     """The rows of a checkpoint."""
+    if path.suffix == partitions.SUFFIX:
+        parts = [*map(scan, partitions.files_of(path))]
+        return pl.concat(part.cast(parts[0].collect_schema()) for part in parts)
     whole, slices = _open(path), path.stat().st_size // SLICE_BYTES
     if slices < 2:
         return whole
@@ -98,12 +128,12 @@ def _sink(frame: pl.LazyFrame, path: Path) -> pl.LazyFrame:
     return frame.sink_ipc(path, compat_level=plain, record_batch_size=rows, lazy=True)
 
 
-def _evaluate(gate: Gate, valid: Path) -> str | None:
-    if not isinstance(gate, ExpressionGate):
-        return None
+def _try_condition(valid: Path, gate: ExpressionGate) -> Sequence[int]:
     held = with_condition(scan(valid), "holds", gate.condition, f"Gate {gate.name!r}", alone=True)
-    tally = held.select(pl.len(), (~pl.col("holds")).sum())
-    tried, broken = tally.collect(engine="streaming").row(0)
+    return held.select(pl.len(), (~pl.col("holds")).sum()).collect(engine="streaming").row(0)
+
+
+def _why_false(tried: int, broken: int) -> str | None:
     if not broken:
         return None
     if tried == 1:

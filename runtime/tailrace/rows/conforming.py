@@ -4,6 +4,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from tailrace.assets.base import Scan
+from tailrace.rows import wording
 from tailrace.rows.dtypes import dtype_of, literal, schema_of
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Column, Contract, ContractError, mismatches
@@ -17,13 +18,8 @@ def conform(frame: pl.LazyFrame, produced: Contract, wanted: Contract) -> pl.Laz
         raise ContractError("\n".join(certain))
     sources = {it.name: counterpart(produced.columns, it) for it in wanted.columns}
     if found or any(_needs_converting(it, sources[it.name]) for it in wanted.columns):
-        unproven = replace(
-            wanted,
-            rules=unproven_rules(produced, wanted),
-            unique=unproven_unique(produced, wanted),
-        )
         picked = frame.select(**{name: pl.col(it.name) for name, it in sources.items() if it})
-        return _recheck(picked, produced, unproven, doubted=bool(found))
+        return _recheck(picked, produced, unproven(produced, wanted), doubted=bool(found))
     if schema_of(produced) == schema_of(wanted) and all(sources.values()):
         return frame
     # Selecting nothing but defaults would give one row, however many there are.
@@ -35,6 +31,12 @@ def conform(frame: pl.LazyFrame, produced: Contract, wanted: Contract) -> pl.Laz
     ).select(it.name for it in wanted.columns)
 
 
+def unproven(produced: Contract, wanted: Contract) -> Contract:
+    """The wanted contract, without the rules and keys that such rows are known to keep."""
+    rules, unique = unproven_rules(produced, wanted), unproven_unique(produced, wanted)
+    return replace(wanted, rules=rules, unique=unique)
+
+
 def _needs_converting(wanted: Column, source: Column | None) -> bool:
     return source is not None and dtype_of(source.shape) != dtype_of(wanted.shape)
 
@@ -44,11 +46,5 @@ def _recheck(
 ) -> pl.LazyFrame:
     verdicts = Verdicts([Scan(frame)], wanted)
     if doubted and (counts := verdicts.count_faults()):
-        faults = "; ".join(
-            f"{words} in {count:,} row{'s' * (count > 1)}" for words, count in counts
-        )
-        raise ContractError(
-            f"Rows of {produced.name} do not fit {wanted.name}: {faults}. "
-            f"Loosen {wanted.name}, or filter or convert those rows in a transformation."
-        )
+        raise wording.misfits(produced, wanted, counts)
     return verdicts.values()

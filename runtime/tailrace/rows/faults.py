@@ -7,12 +7,13 @@ from typing import Any
 
 import polars as pl
 
+from tailrace.rows import wording
 from tailrace_contracts import Check, ContractError, Shape
 from tailrace_contracts.expressions import Expression, library_of
 from tailrace_contracts.values import COMPARISONS
 
 # Syntax that polars' regex engine accepts but reads otherwise than Python's.
-_READ_OTHERWISE = re.compile(r"\(\?(?![:]|i\))|\{,|[*+?}]\+|\[\[|\[:|&&|--|~~|\\[<>]")
+READ_OTHERWISE = re.compile(r"\(\?(?![:]|i\))|\{,|[*+?}]\+|\[\[|\[:|&&|--|~~|\\[<>]")
 _END = re.compile(r"(\\.|\[\^?\]?(?:\\.|[^\]])*\])|\$")
 
 
@@ -31,7 +32,7 @@ def breaches(value: pl.Expr, shape: Shape, path: str) -> Iterator[tuple[pl.Expr,
 
 def _inner_breaches(value: pl.Expr, shape: Shape, path: str) -> Iterator[tuple[pl.Expr, str]]:
     if not shape.nullable:
-        yield value.is_null(), f"{path} is missing"
+        yield value.is_null(), wording.missing(path)
     yield from breaches(value, shape, path)
 
 
@@ -69,7 +70,7 @@ def _matches(text: pl.Expr, pattern: str) -> pl.Expr:
     # Python's $ also matches before a final newline.
     translated = _END.sub(lambda found: found[1] or r"(?:\n?$)", pattern)
     compiles = pl.Series([""]).str.contains(translated, strict=False)[0] is not None
-    if compiles and not _READ_OTHERWISE.search(pattern):
+    if compiles and not READ_OTHERWISE.search(pattern):
         return text.str.contains(translated)
     search = re.compile(pattern).search
 

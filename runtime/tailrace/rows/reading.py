@@ -11,15 +11,15 @@ from typing import NamedTuple
 import polars as pl
 
 from tailrace.assets.base import Notation
-from tailrace.rows import moments, numbers
+from tailrace.rows import moments, numbers, wording
 from tailrace.rows.dtypes import dtype_of, literal, struct_of
 from tailrace_contracts import Column, Shape
 
-_BOOLEANS = {
+BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
 }
-_UUID = r"^\{?" + "-?".join(f"([0-9a-f]{{{length}}})" for length in (8, 4, 4, 4, 12)) + r"\}?$"
+UUID = r"^\{?" + "-?".join(f"([0-9a-f]{{{length}}})" for length in (8, 4, 4, 4, 12)) + r"\}?$"
 _NUMBERS = ("int", "float", "decimal")
 _NO_VALUE = r"(?i)^\s*(?:#?n/?a|nan|null|none|nil|-+|\\N)\s*$"
 _DATE_SERIAL = r"^\s*[0-9]{5}(?:[.,][0-9]+)?\s*$"  # Days since 1900, or on some Macs since 1904.
@@ -84,17 +84,15 @@ def why_unread(
     cells: pl.Expr, dtype: pl.DataType, shape: Shape, notation: Notation | None
 ) -> pl.Expr:
     """The rest of a sentence that starts with the column's name."""
-    words = pl.lit(_expectation(shape))
+    words = pl.lit(wording.expectation(shape))
     causes: list[tuple[pl.Expr, str]] = []
     if shape.kind in _NUMBERS and (is_text(dtype) or dtype.is_numeric()):
         text = cells.cast(pl.String)
         notation = (notation or Notation(exact=True)) if is_text(dtype) else _CAST_TO_TEXT
-        places = shape.digits.places if shape.kind == "decimal" else 0
         causes = [
             (
                 numbers.is_too_precise(text, shape, notation),
-                f"would lose digits in {places} decimal places (to round it, declare "
-                f"Digits({places}, rounding='half_even'))",
+                wording.too_precise(shape),
             ),
             (
                 numbers.is_ambiguous(text, shape, notation),
@@ -104,7 +102,7 @@ def why_unread(
         ]
     elif shape.kind in ("date", "datetime") and is_text(dtype):
         if notation and notation.date_format:
-            words = pl.lit(f"{_expectation(shape)} in the format {notation.date_format}")
+            words = pl.lit(f"{wording.expectation(shape)} in the format {notation.date_format}")
         else:
             advice = "is an ambiguous date (set the asset's date_format option, as in '%d/%m/%Y')"
             causes = [(moments.is_ambiguous(cells.cast(pl.String)), advice)]
@@ -116,29 +114,6 @@ def why_unread(
     for applies, cause in causes:
         words = pl.when(applies).then(pl.lit(cause)).otherwise(words)
     return words
-
-
-def _expectation(shape: Shape) -> str:
-    if shape.choices is not None:
-        more = ", ..." if len(shape.choices) > 20 else ""
-        return f"is not one of {', '.join(map(repr, shape.choices[:20]))}{more}"
-    match shape.kind:
-        case "int":
-            return "is not an integer of 64 bits"
-        case "float":
-            return "is not a number"
-        case "decimal":
-            whole = shape.digits.total - shape.digits.places
-            return f"is not a number with at most {whole} digits before the point"
-        case "str":
-            return "is not text"
-        case "bool":
-            return "is not true or false"
-        case "datetime" if shape.needs_offset:
-            return "is not a valid datetime with a time zone"
-        case "datetime" if shape.zone not in (None, "UTC"):
-            return f"is not a datetime that occurs exactly once in {shape.zone}"
-    return f"is not a valid {shape}"
 
 
 def _text(text: pl.Expr, shape: Shape, notation: Notation) -> Reading:
@@ -174,7 +149,7 @@ def _text(text: pl.Expr, shape: Shape, notation: Notation) -> Reading:
             return in_two_steps(_boolean(text), _boolean(_folded(text)))
         case "uuid":
             canonical = text.str.contains("^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
-            dashed = _folded(text).str.extract(_UUID, 0).str.replace(_UUID, "$1-$2-$3-$4-$5")
+            dashed = _folded(text).str.extract(UUID, 0).str.replace(UUID, "$1-$2-$3-$4-$5")
             return in_two_steps(pl.when(canonical).then(text), dashed)
     return Reading(text)
 
@@ -184,7 +159,7 @@ def _folded(text: pl.Expr) -> pl.Expr:
 
 
 def _boolean(text: pl.Expr) -> pl.Expr:
-    return text.replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
+    return text.replace_strict(BOOLEANS, default=None, return_dtype=pl.Boolean)
 
 
 def _typed(cells: pl.Expr, dtype: pl.DataType, shape: Shape) -> Reading:

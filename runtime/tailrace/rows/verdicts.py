@@ -11,12 +11,12 @@ from typing import NamedTuple
 import polars as pl
 
 from tailrace.assets.base import Notation, Scan
-from tailrace.rows import reading, records
+from tailrace.rows import reading, records, wording
 from tailrace.rows.dtypes import dtype_of, literal, schema_of, struct_of
 from tailrace.rows.faults import breaches, with_condition
 from tailrace.rows.headers import locate
 from tailrace.rows.reserved import FAULT, PREFIX, RAW, ROW, misfit
-from tailrace_contracts import Column, Contract, ContractError, rejects_contract
+from tailrace_contracts import Column, Contract, rejects_contract
 from tailrace_contracts.model import MALFORMED_ROW, duplicate_code
 
 _FILE, _LAYOUT, _BAD = (f"{PREFIX}{name}" for name in ("file", "layout", "bad"))
@@ -103,7 +103,7 @@ class Verdicts:
             if not column.shape.nullable:
                 missing = value.is_null() & ~unread
                 self.faults.append(
-                    Fault(column.missing_code, missing, pl.lit(f"{name} is missing"))
+                    Fault(column.missing_code, missing, pl.lit(wording.missing(name)))
                 )
             why = self._by_layout([layout.why_unread(column) for layout in self._layouts])
             self.faults.append(Fault(column.invalid_code, unread, pl.lit(f"{name} ") + why))
@@ -115,7 +115,7 @@ class Verdicts:
             holds = f"{PREFIX}rule {number}"
             asker = f"Rule {rule.code!r} of {self._contract.name}"
             frame = with_condition(frame, holds, rule.expression, asker)
-            words = pl.lit(rule.message or f"the row breaks the rule {rule.code}")
+            words = pl.lit(wording.broken(rule))
             self.faults.append(Fault(rule.code, ~pl.col(holds), words))
         bad = pl.any_horizontal(fault.applies for fault in self.faults).fill_null(False)
         frame = frame.with_columns(bad.alias(_BAD))
@@ -128,7 +128,7 @@ class Verdicts:
                 (competes & ~key.is_first_distinct()).alias(f"{PREFIX}repeats {number}")
             )
             frame = frame.with_columns(pl.col(_BAD) | repeats)
-            words = pl.lit(f"an earlier row has the same {' and '.join(names)}")
+            words = pl.lit(wording.repeated(names))
             self.faults.append(Fault(duplicate_code(names), repeats, words))
         return frame
 
@@ -176,11 +176,7 @@ class _Layout:
         try:
             first, finish = reading.read(cells, dtype, shape, notation)
         except reading.Unconvertible:
-            raise ContractError(
-                f"{self._where} holds {dtype} in column {source!r}, but {self._contract.name} "
-                f"declares {'a strict ' * shape.strict}{shape}. Convert the column, or change "
-                "the contract."
-            ) from None
+            raise wording.unconvertible(self._where, dtype, source, self._contract, shape) from None
         yield first.alias(name)
         yield finish(value).alias(name)
         yield (misfits | reading.is_unread(cells, value, dtype, shape, notation)).alias(unread)

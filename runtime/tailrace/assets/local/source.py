@@ -43,6 +43,12 @@ class LocalSource(Source):
         stamps = [(str(file), stat.st_size, stat.st_mtime_ns) for file, stat in stats]
         return sha256(repr(stamps).encode()).hexdigest()[:32]
 
+    def partitions(self) -> list[str]:
+        return [str(file) for file in self._files()]
+
+    def partition(self, name: str) -> Source:
+        return LocalSource(name, self._codec, self._where)
+
     def _files(self) -> list[Path]:
         if self._path.exists():  # Even if its name looks like a pattern.
             matches = [self._path]

@@ -10,6 +10,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from tailrace.assets.base import Scan, Source
 from tailrace.assets.codec import Codec
 from tailrace.assets.layout import has_suffix, is_visible
@@ -51,6 +53,14 @@ class S3Source(Source):
     def version(self) -> str:
         with open_bucket(self._options, f"Cannot read {self.location}") as bucket:
             return sha256(repr(sorted(self._objects(bucket).items())).encode()).hexdigest()[:32]
+
+    def partitions(self) -> list[str]:
+        with open_bucket(self._options, f"Cannot read {self.location}") as bucket:
+            return sorted(self._objects(bucket))
+
+    def partition(self, name: str) -> Source:
+        path = f"s3://{self._options.bucket}/{name}"
+        return S3Source(replace(self._options, path=path), self._codec, self._where)
 
     def _objects(self, bucket: Bucket) -> dict[str, str]:
         path = self._options.key

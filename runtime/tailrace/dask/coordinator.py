@@ -1,0 +1,173 @@
+"""Has workers make an attempt, and waits for them.
+
+Each order has a ticket, and whoever first marks that among the run's checkpoints settles its fate:
+a worker, by beginning it, or the coordinator, by calling it off. So an order is begun at most once,
+and one that was never begun can be sent again without anyone's leave.
+"""
+
+from __future__ import annotations
+
+import re
+from concurrent.futures import Future
+from functools import partial
+from math import inf
+from uuid import uuid4
+
+import trio
+from msgspec.structs import replace
+
+from tailrace.core.records import ErrorInfo
+from tailrace.dask.cluster import Cluster, Outcome, open_cluster
+from tailrace.dask.orders import Order, order_for
+from tailrace.dask.worker import LOST
+from tailrace.engine.activity import Activity
+from tailrace.engine.attempts import Fields
+from tailrace.engine.checkpoints import Checkpoints
+from tailrace.engine.failures import Failure
+from tailrace.engine.held import Held
+from tailrace.engine.loops import settled
+from tailrace.engine.run import Run
+from tailrace.engine.threads import to_completion
+from tailrace.plan.code import Reach
+from tailrace.plan.model import Binding, Call
+
+MOST_SENDS = 10  # Of an order that no worker begins.
+
+_OPEN = Call(function=open_cluster, name="dask", source=None, is_async=False, reach=Reach(None))
+
+
+async def attempt(activity: Activity) -> Fields:
+    held = _shared_cluster(activity.run)
+    try:
+        await settled(held.opened)
+        cluster: Cluster = held.opened.result()
+        order = order_for(activity, cluster.kits)
+        checkpoints, work = activity.run.checkpoints, activity.planned.rows
+        checkpoints.make_folder()
+        if work and work.partitioned:
+            fields = await _by_partition(activity, cluster, order)
+        else:
+            fields = await _carry_out(activity, cluster, order)
+    finally:
+        held.release()
+    if fields.keys() != {"value"}:
+        await activity.block(_receive, checkpoints, fields)
+    return fields
+
+
+def _shared_cluster(run: Run) -> Held:
+    """As a `runtime` resource, it opens when first needed and closes with the rest."""
+    execution = run.plan.profile.execution
+
+    def make() -> Held:
+        options = {"execution": execution}
+        binding = Binding(name="dask", provider="dask", call=_OPEN, options=options)
+        return Held(binding, {}, execution, run.coroutine_loop)
+
+    return run.shared_scope.share(Cluster, make)
+
+
+async def _by_partition(activity: Activity, cluster: Cluster, whole: Order) -> Fields:
+    orders, beside = await activity.block(_split, activity, whole)
+    if len(orders) < 2:
+        return await _carry_out(activity, cluster, whole)
+    results: dict[int, Fields] = {}
+    failures: list[Exception] = []
+
+    async def one(position: int, order: Order) -> None:
+        try:
+            results[position] = await _carry_out(activity, cluster, order)
+        except Exception as error:
+            failures.append(error)
+            nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for position, order in enumerate(orders):
+            nursery.start_soon(one, position, order)
+    if failures:
+        raise failures[0]
+    outputs = tuple(results[position]["outputs"] for position in range(len(orders)))
+    return await _carry_out(activity, cluster, replace(whole, to_join=outputs)) | beside
+
+
+def _split(activity: Activity, whole: Order) -> tuple[list[Order], Fields]:
+    """An order for each partition, and the fields that none of them can give."""
+    run, planned, part = activity.run, activity.planned, replace(whole, is_partition=True)
+    if source := run.assets.sources.get(planned.step.asset or ""):
+        version = source.version()
+        orders = [replace(part, source_partition=name) for name in source.partitions()]
+        return orders, {"source_version": version}
+    assert planned.rows is not None
+    port = planned.rows.intakes[0].feeds[0].port
+    stored, count = whole.rows[port]
+    pieces = run.checkpoints.partitions_of(stored.path)
+    producer = run.plan.by_id[port.step].rows
+    if producer and producer.engine == "pyspark":  # Only its first partition has the exact types.
+        owner = f"{activity.task.key}.input"
+        pieces = [run.checkpoints.join([pieces[0], piece], owner) for piece in pieces[1:]]
+    return [replace(part, rows={**whole.rows, port: (piece, count)}) for piece in pieces], {}
+
+
+async def _carry_out(activity: Activity, cluster: Cluster, order: Order) -> Fields:
+    checkpoints, seconds = activity.run.checkpoints, activity.task.step.timeout_seconds
+    label = re.sub(r"\W", "_", activity.planned.id)[:40]  # Dask's dashboard groups tasks by it.
+    for _ in range(MOST_SENDS):
+        ticket = f"{label}-{uuid4().hex}"
+        sent = cluster.send(ticket, order)
+        try:
+            if seconds:
+                await _until_begun(sent, partial(checkpoints.is_marked, ticket), seconds)
+            with trio.move_on_after(seconds or inf):
+                await settled(sent)
+        finally:
+            if is_late := not sent.done():
+                with trio.CancelScope(shield=True):
+                    await _call_off(activity, cluster, ticket, sent)
+        if is_late:
+            message = f"It ran past its timeout of {seconds:g} seconds."
+            raise Failure(ErrorInfo(type="TimeoutError", message=message, category="timeout"))
+        outcome = sent.result()
+        if isinstance(outcome, dict):
+            return outcome
+        if outcome or not await to_completion(checkpoints.mark, ticket):
+            raise Failure(outcome or LOST)
+    raise Failure(LOST)
+
+
+async def _until_begun(sent: Future[Outcome], has_begun: partial[bool], seconds: float) -> None:
+    """Time in Dask's queue does not count against a step's timeout."""
+    while not sent.done():
+        with trio.move_on_after(min(max(seconds / 10, 0.02), 5)):
+            await settled(sent)
+        if not sent.done() and await to_completion(has_begun):
+            return
+
+
+async def _call_off(
+    activity: Activity, cluster: Cluster, ticket: str, sent: Future[Outcome]
+) -> None:
+    try:
+        in_time = await to_completion(activity.run.checkpoints.mark, ticket)
+    except Exception:  # There is no telling, and the cancellation must go on.
+        in_time = False
+    if in_time:
+        cluster.withdraw(ticket)
+        return
+    cluster.interrupt(ticket)
+    earlier = activity.straggler
+    activity.straggler = sent if earlier is None else _both(earlier, sent)
+
+
+def _both(first: Future[Outcome], second: Future[Outcome]) -> Future[Outcome]:
+    both: Future[Outcome] = Future()
+    first.add_done_callback(lambda _: second.add_done_callback(lambda _: both.set_result(None)))
+    return both
+
+
+def _receive(checkpoints: Checkpoints, fields: Fields) -> None:
+    for file in fields.get("files", ()):
+        checkpoints.trust(file)
+    for rows in fields.get("outputs", {}).values():
+        checkpoints.trust(rows.valid)
+        checkpoints.trust(rows.invalid)
+        checkpoints.fetch(rows.invalid.path)  # Callbacks and the result read rejects here.

@@ -1,0 +1,50 @@
+"""The built-in resource "spark"."""
+
+import os
+import sys
+import threading
+from collections.abc import Mapping
+
+from tailrace.extras import require
+
+require("pyspark", "spark")
+
+from pyspark.sql import SparkSession  # noqa: E402
+
+_starting = threading.Lock()
+
+# Without a cluster, nothing needs to reach the driver from outside.
+_LOCAL = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+}
+
+
+def spark(master: str | None = None, config: Mapping[str, object] | None = None) -> SparkSession:
+    """A session of its own, on the process's one Spark context, which lasts until the process ends.
+
+    `master` defaults to what spark-submit chose, or else to every core of this machine.
+    """
+    given = {name: _as_text(value) for name, value in (config or {}).items()}
+    if master is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
+        master = given.get("spark.master", "local[*]")
+    settings = {"spark.app.name": "tailrace"}
+    with _starting:
+        if master is not None:
+            settings["spark.master"] = master
+            if master.startswith("local"):
+                settings |= _LOCAL
+                os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+                os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        session = SparkSession.builder.config(map={**settings, **given}).getOrCreate().newSession()
+    # In UTC, or results would depend on the machine.
+    for name, value in {"spark.sql.session.timeZone": "UTC", **given}.items():
+        if session.conf.isModifiable(name):
+            session.conf.set(name, value)
+    return session
+
+
+def _as_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
