@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from servers import s3_client
 from tailrace import (
     PermanentError,
     Profile,
@@ -224,3 +225,18 @@ def test_rows_outlast_pruning_until_the_last_part_clears_them(customers):
         assert in_parts(*customers)["last"].success
         assert not [file for file in Path(".tailrace/runs").rglob("*") if file.is_file()]
         assert len(runtime.prune()) == 6
+
+
+@pytest.mark.servers
+def test_workers_need_share_only_a_log_and_a_bucket(
+    customers, postgresql_url, s3_options, s3_bucket
+):
+    target, profile = customers
+    shared = profile.replace(
+        log=postgresql_url, checkpoints={"path": f"s3://{s3_bucket}/runs", **s3_options}
+    )
+    steps = [Part("r", "step", step.id) for step in target.plan(shared).steps]
+    for index, part in enumerate([Part("r", "first"), *steps, Part("r", "last")]):
+        assert run_part(target, shared.stored_in(f"worker-{index}"), part).success
+    assert pl.read_parquet("out/curated.parquet").height == 6
+    assert not s3_client(s3_options).list_objects_v2(Bucket=s3_bucket).get("Contents")

@@ -89,6 +89,7 @@ def test_every_mistake_is_reported_at_once_with_its_line_and_a_suggestion(spec):
         ("dag: {dag_id: d, schedule: daily}", "a preset such as '@daily'"),
         ("dag: {dag_id: d, sla_miss_callback: a.b}", "Add 'sla'"),
         ('dag: {dag_id: "\\ud800"}', "half of a character"),
+        ('dag: {dag_id: "\\U00110000"}', "no character"),
         ("x-loop: &loop [*loop]", "nested too deeply"),
     ],
 )

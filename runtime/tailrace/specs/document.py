@@ -30,6 +30,13 @@ _SCALARS: dict[str, tuple[str, Callable[[str], Any]]] = {
 
 
 class _Loader(yaml.BaseLoader):
+    def scan_flow_scalar(self, style: Any) -> Any:
+        try:
+            return super().scan_flow_scalar(style)
+        except (ValueError, OverflowError):
+            fault, mark = "an escape stands for no character", self.get_mark()
+            raise yaml.MarkedYAMLError(problem=fault, problem_mark=mark) from None
+
     def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
         """Joins the pairs of escapes in which JSON writes an emoji."""
         node = super().compose_scalar_node(anchor)
