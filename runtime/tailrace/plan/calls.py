@@ -33,7 +33,7 @@ def subject_of(signature: Signature) -> Parameter | None:
     first = signature.parameters[0] if signature.parameters else None
     if first is not None and first.is_plain and first.positional:
         return first
-    if first is None and signature.takes_any_positional:
+    if signature.takes_any_positional and not (first and first.positional):
         return Parameter(name="value")
     later = next((each for each in signature.plain if each.required), None)
     return later and Parameter(name=later.name, type=later.type, positional=False)
