@@ -31,6 +31,7 @@ LARGEST_BYTES = 64 * 2**20
 DEEPEST = 100
 
 _PLAIN = frozenset({type(None), bool, int, str})
+_TEXT = frozenset({str})
 _AS_TEXT: dict[type, tuple[str, Callable[[Any], str], Callable[[str], Any]]] = {
     float: ("float", repr, float),
     complex: ("complex", repr, complex),
@@ -125,14 +126,23 @@ def _pack(value: Any, save_frame: SaveFrame, room: int) -> object:
     if not room:
         raise CannotStore(f"it contains itself, or is nested more than {DEEPEST} deep.")
 
+    is_object = kind is dict and "$" not in value and _TEXT.issuperset(map(type, value))
+    items = value.values() if is_object else value
+    if (kind is list or is_object) and _PLAIN.issuperset(map(type, items)):
+        return value  # Most containers are like this, and need no call for each item.
+    return _pack_parts(value, save_frame, room, is_object)
+
+
+def _pack_parts(value: Any, save_frame: SaveFrame, room: int, is_object: bool) -> object:
     def pack(part: Any) -> object:
         return part if type(part) in _PLAIN else _pack(part, save_frame, room - 1)
 
+    kind = type(value)
     if kind is list:
         return [*map(pack, value)]
+    if is_object:
+        return dict(zip(value, map(pack, value.values()), strict=True))
     if kind is dict:
-        if "$" not in value and all(type(key) is str for key in value):
-            return {key: pack(item) for key, item in value.items()}
         return _tagged("dict", [[pack(key), pack(item)] for key, item in value.items()])
     if kind is tuple:
         return _tagged("tuple", [*map(pack, value)])
