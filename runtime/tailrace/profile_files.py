@@ -3,7 +3,7 @@
 import json
 import tomllib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import yaml
 from tailrace.errors import ConfigurationError
 from tailrace.profile import Profile
 from tailrace.secrets import Secret
+from tailrace.strict_yaml import StrictLoader
 
 
 def read_profile(path: Path) -> Profile:
@@ -52,29 +53,18 @@ def _fault(error: Exception) -> str:
     return "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
 
 
-def _refuse_repeats(keys: Iterable[str]) -> None:
-    """JSON and YAML parsers keep the last, which would quietly drop a setting."""
-    for key, count in Counter(keys).items():
+def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The parser would keep the last of a repeated key, and so quietly drop a setting."""
+    for key, count in Counter(key for key, _ in pairs).items():
         if count > 1:
             raise ValueError(f"the key {key!r} is there twice")
-
-
-def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    _refuse_repeats(key for key, _ in pairs)
     return dict(pairs)
-
-
-class _Yaml(yaml.SafeLoader):
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        _refuse_repeats(key.value for key, _ in node.value if isinstance(key.value, str))
-        return node
 
 
 _PARSERS: dict[str, Callable[[str], object]] = {
     ".toml": tomllib.loads,
     ".json": lambda text: json.loads(text, object_pairs_hook=_json_object),
-    **dict.fromkeys((".yaml", ".yml"), lambda text: yaml.load(text, _Yaml)),
+    **dict.fromkeys((".yaml", ".yml"), lambda text: yaml.load(text, StrictLoader)),
 }
 
 

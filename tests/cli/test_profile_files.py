@@ -36,7 +36,7 @@ def test_a_file_is_a_profile_that_a_resume_finds_again(tailrace, name, encoding)
         ("p.yaml", "assets:\n  a: {}\n  a: {}", "'a' is there twice"),
         ("p.yaml", "name: a\npassword: hunter2: x", "line 2"),
         ("p.yaml", "name: !!python/name:os.getcwd ''", "line 1"),
-        ("p.yaml", "a: &a [*a]", "nested too deeply"),
+        ("p.yaml", "a: &a [*a]", "with its aliases"),
         ("p.yaml", "1: 2", "must map names"),
     ],
 )

@@ -162,7 +162,7 @@ def test_loading_runs_nothing_from_the_file():
         ("{name: a, logicalType: map}", "'a'.*'map' cannot be stored"),
         ("{name: a}", "'a'.*no logicalType"),
         ("{logicalType: string}", "column 1.*no `name`"),
-        ("{name: a, name: b}", "line 8.*'name' is repeated"),
+        ("{name: a, name: b}", "line 8.*'name' is there twice"),
         ("{name: a, logicalType: array}", "'a'.*needs `items`"),
         ("{name: a, logicalType: string, required: maybe}", "'a'.*required"),
         ("{name: a, logicalType: string, logicalTypeOptions: {pattern: (}}", "pattern"),

@@ -51,8 +51,7 @@ class Failure(Exception):
 
 
 def describe(error: BaseException, categories: Mapping[Any, Category]) -> ErrorInfo:
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
+    error = ungrouped(error)
     if isinstance(error, Failure):
         return error.error
     return ErrorInfo(
@@ -65,6 +64,13 @@ def describe(error: BaseException, categories: Mapping[Any, Category]) -> ErrorI
         ),
         traceback=_traceback(error),
     )
+
+
+def ungrouped(error: BaseException) -> BaseException:
+    """The one exception that nurseries and task groups have wrapped, if there is only one."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
 
 
 def _classify(error: BaseException, categories: Mapping[Any, Category]) -> Category:

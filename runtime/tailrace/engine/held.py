@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import dis
 import inspect
 import threading
-from collections.abc import AsyncGenerator, Callable, Generator, Mapping
-from concurrent.futures import Future
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import Future, InvalidStateError
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
-from types import FrameType
 from typing import Any
 
 from msgspec.structs import replace
 
 from tailrace.core.records import ErrorInfo
-from tailrace.engine.failures import Failure, describe
+from tailrace.engine import provider_forms as forms
+from tailrace.engine.failures import Failure, describe, ungrouped
 from tailrace.engine.loops import Loop, settled
 from tailrace.engine.threads import in_background
 from tailrace.errors import TransientError
@@ -68,7 +67,7 @@ class Held:
             self.close()
 
     def close(self) -> None:
-        with suppress(Exception):  # It is closing already.
+        with suppress(InvalidStateError):  # It is closing already.
             self._released.set_result(None)
 
     def open(self) -> None:
@@ -93,11 +92,11 @@ class Held:
         call = self.binding.call
         assert call is not None
         made = call.function(**self._arguments())
-        if _needs_loop(made) or inspect.iscoroutinefunction(self.binding.health_check):
+        if forms.needs_loop(made) or inspect.iscoroutinefunction(self.binding.health_check):
             self.loop = self._get_loop()
             return self.loop.spawn(partial(self._hold_on_loop, made))
         with ExitStack() as stack:
-            value = self._enter_context(stack, made)
+            value = forms.enter(stack, made)
             healthy = self.binding.health_check is None or self.binding.health_check(value)
             if inspect.isawaitable(healthy):
                 healthy = self._get_loop().spawn(lambda: healthy).result()  # type: ignore[arg-type,return-value]
@@ -114,13 +113,7 @@ class Held:
     async def _hold_on_loop(self, made: Any) -> None:
         with self._undoing():
             async with AsyncExitStack() as stack:
-                made = await made if inspect.iscoroutine(made) else made
-                if inspect.isasyncgen(made):
-                    made = _async_generator_context(made)
-                if hasattr(made, "__aenter__"):
-                    value = await stack.enter_async_context(made)
-                else:
-                    value = self._enter_context(stack, made)
+                value = await forms.enter_on_loop(stack, made)
                 healthy = self.binding.health_check is None or self.binding.health_check(value)
                 _require_health(await healthy if inspect.isawaitable(healthy) else healthy)
                 self.opened.set_result(value)
@@ -128,21 +121,13 @@ class Held:
                 if self._undone_by:
                     raise self._undone_by
 
-    @staticmethod
-    def _enter_context(stack: ExitStack | AsyncExitStack, made: Any) -> Any:
-        made = _generator_context(made) if inspect.isgenerator(made) else made
-        return stack.enter_context(made) if hasattr(made, "__enter__") else made
-
     @contextmanager
     def _undoing(self) -> Generator[None]:
         """The error that was thrown into a provider is no fault of the provider's."""
         try:
             yield
         except BaseException as error:
-            cause = error
-            while isinstance(cause, BaseExceptionGroup) and len(cause.exceptions) == 1:
-                cause = cause.exceptions[0]
-            if cause is not self._undone_by:
+            if ungrouped(error) is not self._undone_by:
                 raise
 
     def _arguments(self) -> dict[str, Any]:
@@ -171,63 +156,11 @@ class Held:
 
 
 def _secret_as(wanted: tuple[Any, ...], secret: Secret) -> object:
-    return (
-        secret
-        if Secret in wanted
-        else secret.reveal()
-        if str in wanted
-        else Revealed(secret.reveal())
-    )
+    if Secret in wanted:
+        return secret
+    return secret.reveal() if str in wanted else Revealed(secret.reveal())
 
 
 def _require_health(verdict: object) -> None:
     if verdict is False:
         raise TransientError("It failed its health check.")
-
-
-def _needs_loop(made: object) -> bool:
-    only_async = hasattr(made, "__aenter__") and not hasattr(made, "__enter__")
-    return only_async or inspect.iscoroutine(made) or inspect.isasyncgen(made)
-
-
-# A generator that only writes `yield client; client.close()` must close after a failure too. So an
-# error is raised at the `yield` only if that is inside a `try` or a `with`, ready to see it.
-
-
-@contextmanager
-def _generator_context(generator: Any) -> Generator[Any]:
-    manager = contextmanager(lambda: generator)()
-    value = manager.__enter__()
-    try:
-        yield value
-    except BaseException as error:
-        if generator.gi_yieldfrom or _is_guarded(generator.gi_frame):
-            manager.__exit__(type(error), error, error.__traceback__)
-        else:
-            manager.__exit__(None, None, None)
-        raise
-    manager.__exit__(None, None, None)
-
-
-@asynccontextmanager
-async def _async_generator_context(generator: Any) -> AsyncGenerator[Any]:
-    manager = asynccontextmanager(lambda: generator)()
-    value = await manager.__aenter__()
-    try:
-        yield value
-    except BaseException as error:
-        if _is_guarded(generator.ag_frame):
-            await manager.__aexit__(type(error), error, error.__traceback__)
-        else:
-            await manager.__aexit__(None, None, None)
-        raise
-    await manager.__aexit__(None, None, None)
-
-
-def _is_guarded(frame: FrameType) -> bool:
-    code = frame.f_code
-    return any(
-        entry.start <= frame.f_lasti < entry.end
-        and dis.opname[code.co_code[entry.target]] == "PUSH_EXC_INFO"
-        for entry in dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-    )

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from tailrace.errors import ConfigurationError
+from tailrace.strict_yaml import StrictLoader
 
-MOST_VALUES = 1_000_000  # A few lines of nested aliases can stand for billions.
 _TAG = "tag:yaml.org,2002:"
 
 Document = dict[str, Any]
@@ -32,37 +32,13 @@ _Dumper.add_implicit_resolver(
 )
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(StrictLoader):
     """Leaves every scalar but null as text. Otherwise NO would be false, and 012 would be 10."""
 
     yaml_implicit_resolvers = {
         first: [it for it in resolvers if it[0] in (f"{_TAG}null", f"{_TAG}merge")]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            if key.value in seen:
-                fault = f"the key {key.value!r} is repeated"
-                raise yaml.MarkedYAMLError(problem=fault, problem_mark=key.start_mark)
-            seen.add(key.value)
-        return node
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        pending = [node]
-        for _ in range(MOST_VALUES):
-            if not pending:
-                return super().construct_document(node)
-            match pending.pop():
-                case yaml.MappingNode(value=pairs):
-                    pending += (part for pair in pairs for part in pair)
-                case yaml.SequenceNode(value=items):
-                    pending += items
-            if len(pending) > MOST_VALUES:
-                break
-        raise yaml.YAMLError(f"with its aliases it has over {MOST_VALUES:,} values")
 
 
 def dump(document: Document) -> str:
