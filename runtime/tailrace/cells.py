@@ -31,6 +31,9 @@ _QUOTATIONS = (
     ("Value: ", r"\bValue: (.*)"),
     ("cannot parse '", r"cannot parse '(.*)' "),
     ("datetime '", r"datetime '(.*?)' is (?:ambiguous|non-existent)"),
+    ("regex parse error", r"(?s)regex parse error:\s*(.*?)\nerror: "),
+    ("==v (", r"==v \((.*?)\)\]?\)\.\w+\("),
+    ("┌─", r"(?s)(┌─.*┘)"),  # A whole frame, as polars and DuckDB print it.
     # pyarrow.
     ("Failed to parse", r"(?s)Failed to parse (?:string|value): (.*?)(?: as a scalar of type|$)"),
     ("Could not convert ", r"(?s)Could not convert (?!string )(.*?) (?:with type|to numeric)"),
@@ -42,7 +45,12 @@ _QUOTATIONS = (
     ("Unable to parse string", r"""(?s)Unable to parse string (['"].*['"])"""),
     ("unable to parse: ", r"unable to parse: (.*)"),
     ("Invalid value ", rf"Invalid value ({_QUOTED}|-?[\d.]+)"),
+    ("Time data ", r"(?s)Time data (.*?) is not ISO8601"),
+    ("Duplicates in ", r"(?s)Duplicates in (?:left|right):\s*(.*)"),
+    (": Index([", r"(?s)(?:duplicate keys|overlapping values): (.*)"),
+    ("Out of bounds ", r"Out of bounds \w+ timestamp: (.*)"),
     # DuckDB.
+    ('Input: "', r'(?s)Input: "(.*)"'),
     ("Could not convert string ", r"""(?s)Could not convert string ['"](.*)['"] to """),
     (
         "Could not parse string ",

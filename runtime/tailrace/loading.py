@@ -123,12 +123,16 @@ def _import(reference: str) -> tuple[ModuleType, str]:
         file = Path(where).absolute()
         if not file.is_file():
             raise ConfigurationError(f"There is no file {where}. Check the path.")
+        if file.suffix != ".py" or "." in file.stem:
+            raise ConfigurationError(f"{where} cannot be imported. Name it like pipeline.py.")
         module_name, root = file.stem, file.parent
         while (root / "__init__.py").exists():
             module_name, root = f"{root.name}.{module_name}", root.parent
         extend_path(str(root))
-    else:
+    elif all(where.split(".")):
         extend_path(str(Path.cwd()))
+    else:
+        raise ConfigurationError(f"{where!r} is neither a module nor a Python file. Name one.")
     try:
         module = import_without_runs(module_name)
     except ModuleNotFoundError as error:

@@ -122,10 +122,17 @@ def _parts(secret: str) -> Iterator[str]:
     yield from (part for part in secret.split() if len(part) >= 4 * SHORTEST)
 
 
+def _escapes(text: str) -> Iterator[str]:
+    yield repr(text.encode(errors="surrogateescape"))[2:-1]
+    yield from (repr(text)[1:-1], repr(f'{text}"')[1:-2])  # The second escapes any ' too.
+    yield from (json.dumps(text, ensure_ascii=plain)[1:-1] for plain in (True, False))
+
+
 def _spellings(secret: str) -> Iterator[str]:
     data = secret.encode(errors="surrogateescape")
-    yield from (secret, repr(secret)[1:-1], repr(data)[2:-1], data.hex())
-    yield from (json.dumps(secret, ensure_ascii=plain)[1:-1] for plain in (True, False))
+    yield from (secret, data.hex())
+    for escaped in _escapes(secret):
+        yield from (escaped, *_escapes(escaped))  # Errors quote JSON that quotes it.
     yield from (quote(data), quote(data, safe=""), quote_plus(data))
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         yield encode(data).decode().rstrip("=")

@@ -58,6 +58,8 @@ def test_a_mistake_in_the_code_is_located(tailrace, customers, command, old, new
     ("arguments", "fact"),
     [
         ("run nowhere.py", "There is no file nowhere.py"),
+        ("run .", "neither a module nor a Python file"),
+        ("validate .p:x", "neither a module nor a Python file"),
         ("run nowhere", "There is no module 'nowhere'"),
         ("run jobs.py:biling", "Did you mean 'billing'?"),
         ("run jobs.py --param dya=1", "Did you mean 'day'?"),

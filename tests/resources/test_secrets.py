@@ -1,6 +1,7 @@
 """Neither a secret nor a cell of data reaches anything that Tailrace records or prints."""
 
 import base64
+import json
 from pathlib import Path
 from urllib.parse import quote
 
@@ -11,6 +12,7 @@ from tailrace import Profile, Resource, RunFailed, Secret, node
 
 MARKER = 'm4rk/er "s3cr&t" é'
 FORMS = [MARKER, quote(MARKER, safe=""), repr(MARKER.encode()), MARKER.encode().hex()]
+FORMS += [repr(json.dumps(MARKER))]
 FORMS += [base64.b64encode(f"{user}:{MARKER}".encode()).decode() for user in ("a", "ab", "abc")]
 
 

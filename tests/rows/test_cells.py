@@ -18,6 +18,11 @@ from tailrace.cells import without_cells
 
 CELL = 'Jo\'s "4111" card'
 FRAME = pl.DataFrame({"card": [CELL]})
+TWICE = pl.concat([FRAME, FRAME])
+
+
+def complain_of(rows):
+    raise ValueError(f"Unexpected rows: {rows}")
 
 
 def in_duckdb(query):
@@ -54,6 +59,13 @@ QUOTING = {
     "pandas numeric": lambda: pd.to_numeric(pd.Series([CELL])),
     "pandas date": lambda: pd.to_datetime(pd.Series([CELL]), format="%Y-%m-%d"),
     "pandas any date": lambda: pd.to_datetime(pd.Series([CELL]), format="mixed"),
+    "pandas iso": lambda: pd.to_datetime(pd.Series([CELL]), format="ISO8601"),
+    "pandas merge": lambda: TWICE.to_pandas().merge(TWICE.to_pandas(), validate="1:1"),
+    "pandas index": lambda: pd.concat([pd.Series({CELL: 1})] * 2, verify_integrity=True),
+    "polars pivot": lambda: TWICE.with_columns(n=1, m=2).pivot("card", index="n", values="m"),
+    "polars regex": lambda: FRAME.filter(pl.col("card").str.contains(pl.col("card") + "(")),
+    "polars frame": lambda: complain_of(FRAME),
+    "duckdb json": lambda: in_duckdb("select ?::text::json"),
     "duckdb cast": lambda: in_duckdb("select ?::text::int"),
     "duckdb date": lambda: in_duckdb("select ?::text::date"),
     "duckdb strptime": lambda: in_duckdb("select strptime(?, '%Y')"),
