@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import polars as pl
@@ -16,6 +17,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from log.helpers import Number, wait_for, wait_until
 from scale.orders import Order, profile_for
+from servers import s3_client
 from tailrace import (
     Extract,
     Input,
@@ -263,6 +265,40 @@ def test_partitions_are_read_and_transformed_apart(on_dask, notes):
     assert result.rejects("raw")["source_row"].to_list() == [4, 3]
 
 
+@pytest.mark.parametrize("path", ["{folder}/*.csv", "incoming/{name}.csv"])
+def test_a_worker_fills_params_into_a_path(profile, path):
+    class Read(Pipeline):
+        raw: Extract[Number] = Extract(asset="numbers", partitioned=True)
+
+    (folder := Path("incoming").absolute()).mkdir()
+    (folder / "a.csv").write_text("n\n1\n")
+    params = {"folder": folder} if "folder" in path else {"name": "a"}
+    profile = profile.replace(assets={"numbers": {"plugin": "csv", "path": path}})
+    assert Read.run(profile=profile, params=params).value["raw.result"].rows() == [(1,)]
+
+
+@pytest.mark.servers
+def test_the_objects_of_a_bucket_are_read_apart(profile, s3_options, s3_bucket):
+    class Read(Pipeline):
+        raw: Extract[Number] = Extract(asset="numbers", partitioned=True)
+
+    for n in range(3):
+        s3_client(s3_options).put_object(Bucket=s3_bucket, Key=f"in/{n}.csv", Body=f"n\n{n}\n")
+    numbers = {"plugin": "csv", "path": f"s3://{s3_bucket}/in/", **s3_options}
+    result = Read.run(profile=profile.replace(assets={"numbers": numbers}))
+    assert result.rows["raw"]["result"].valid.path.endswith(".partitions")
+    assert result.value["raw.result"]["n"].to_list() == [0, 1, 2]
+
+
+def test_a_variable_that_changes_between_runs_reaches_the_workers(profile):
+    settings = {"rate": 1}
+    step = node(lambda x: x * settings["rate"], name="convert")
+    with Runtime(profile) as runtime:
+        assert runtime.run(step, 2).value == 2
+        settings["rate"] = 10
+        assert runtime.run(step, 2).value == 20
+
+
 def test_the_trace_continues_on_the_worker(profile):
     @node
     def trace_id(x: int) -> str:
@@ -297,6 +333,22 @@ def test_a_scheduler_that_does_not_answer_is_explained():
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
         with pytest.raises(RunFailed, match="No Dask scheduler answers"):
             whose.run(1, profile=Profile(execution={"executor": "dask", "scheduler": address}))
+
+
+def test_the_loss_of_the_scheduler_fails_the_run_and_repeats_no_unsafe_step(notes):
+    from tailrace.dask.local import local_cluster
+
+    @node(idempotent=False)
+    def hangs(x: int) -> None:
+        note(notes, "began")
+        time.sleep(3600)
+
+    with ThreadPoolExecutor() as pool, local_cluster(1) as address:
+        profile = Profile(execution={"executor": "dask", "scheduler": address, "grace_seconds": 1})
+        running = pool.submit(hangs.run, 1, profile, raise_on_failure=False)
+        wait_until(lambda: noted(notes))
+    assert [error.category for error in failures(running.result())] == ["crashed"]
+    assert noted(notes) == ["began"]
 
 
 SCRIPT = """

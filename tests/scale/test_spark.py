@@ -77,6 +77,8 @@ def assert_engines_agree(contract, frame, profile):
     )
     results = [pipeline.run(profile=profile.replace(dataframe_engine=it)) for it in ENGINES]
     assert results[0].rows["made"]["result"].invalid_count
+    by_polars, by_spark = (it.rejects("made")["reason"].to_list() for it in results)
+    assert by_spark == by_polars
     for table in (lambda it: it.value["made.result"], lambda it: it.rejects("made").drop("raw")):
         assert_frame_equal(*map(table, results), check_exact=True)
     return results[1]
@@ -149,7 +151,7 @@ def test_nothing_is_lost_in_converting_a_column(profile):
     columns = {
         "whole": [2.0, 2.5, 1e15, 1e30, NAN],
         "written": ["7", " 007 ", "7.0", "7.5", "seven", "", "9223372036854775808"],
-        "price": [0.1, 7.125, 999.99, 1000.0, 1e-9],
+        "price": [0.1, 7.125, 999.99, 1000.0, 0.0001],
         "even": [0.125, 0.135, -0.125, 0.1251],
         "flag": ["yes", "0", "maybe"],
         "day": ["2026-02-28", "2026-02-30", "2026"],

@@ -19,7 +19,6 @@ from tailrace.engine.attempts import Fields
 from tailrace.engine.loops import AsyncioLoop
 from tailrace.errors import ConfigurationError, TailraceError
 from tailrace.extras import require
-from tailrace.plan.model import Plan
 from tailrace.profile import Execution
 
 Outcome = Fields | ErrorInfo | None  # None: no word came, and the order may not have been begun.
@@ -40,11 +39,11 @@ def open_cluster(execution: Execution) -> Iterator[Cluster]:
 
 class Cluster:
     def __init__(self, address: str, loop: AsyncioLoop) -> None:
-        self.kits: dict[tuple[Plan, str], bytes] = {}
         self._name = uuid4().hex  # By which workers know this coordinator.
         self._address, self._loop = address, loop
         self._client: Any = None
         self._connecting = asyncio.Lock()
+        self._outbox: dict[str, bytes] = {}
         self._tasks: dict[str, Any] = {}  # Dask's futures, by ticket.
         self._unwanted: list[str] = []
 
@@ -96,8 +95,15 @@ class Cluster:
 
         client = await self.connect()
         # As bytes, since Dask would search anything else for keys and futures.
-        sealed = pickle.dumps((self._name, ticket, order))
-        task = self._tasks[ticket] = client.submit(worker.perform, sealed, key=ticket)
+        self._outbox[ticket] = pickle.dumps((self._name, ticket, order))
+        await asyncio.sleep(0)  # Orders that come together cost the scheduler far less as one.
+        if self._outbox:
+            sealed, self._outbox = self._outbox, {}
+            tasks = client.map(worker.perform, [*sealed.values()], key=[*sealed])
+            self._tasks.update(zip(sealed, tasks, strict=True))
+        task = self._tasks.get(ticket)
+        if task is None:  # The connection fell while another order was submitting this one.
+            return None
         try:
             return await task  # type: ignore[no-any-return]
         except (KilledWorker, FutureCancelledError, OSError):

@@ -41,7 +41,7 @@ async def attempt(activity: Activity) -> Fields:
     try:
         await settled(held.opened)
         cluster: Cluster = held.opened.result()
-        order = order_for(activity, cluster.kits)
+        order = order_for(activity)
         checkpoints, work = activity.run.checkpoints, activity.planned.rows
         checkpoints.make_folder()
         if work and work.partitioned:

@@ -18,6 +18,7 @@ from tailrace.dask import packing
 from tailrace.dask.placement import resources_of
 from tailrace.engine import values
 from tailrace.engine.activity import Activity
+from tailrace.engine.run import Run
 from tailrace.errors import ConfigurationError
 from tailrace.plan.assets import placeholders
 from tailrace.plan.code import innermost
@@ -62,19 +63,21 @@ class Order(Struct, frozen=True, kw_only=True):
     to_join: tuple[dict[str, Rows], ...] = ()
 
 
+# Packed anew for each run, since a script's variables travel with its functions, and may change.
+_kits: WeakKeyDictionary[Run, dict[str, bytes]] = WeakKeyDictionary()
 _classes: WeakKeyDictionary[type, bytes] = WeakKeyDictionary()
 
 
-def order_for(activity: Activity, kits: dict[tuple[Plan, str], bytes]) -> Order:
-    """`kits` keeps what has been packed."""
+def order_for(activity: Activity) -> Order:
     run, task, planned = activity.run, activity.task, activity.planned
-    if (run.plan, planned.id) not in kits:
-        kits[run.plan, planned.id] = _pack_kit(run.plan, planned)
+    kits = _kits.setdefault(run, {})
+    if planned.id not in kits:
+        kits[planned.id] = _pack_kit(run.plan, planned)
     value = run.passing.input_of(task) if task.step.inputs and not planned.rows else "null"
     params = run.state.started.params
     names = {name for text in (value, *params.values()) for name in _CLASS_NAME.findall(text)}
     order = Order(
-        kit=kits[run.plan, planned.id],
+        kit=kits[planned.id],
         classes=tuple(_pack_class(values.class_named(name)) for name in names),
         current=CURRENT.get(),
         task_key=task.key,
@@ -136,7 +139,8 @@ def _on_worker(binding: Binding) -> Binding:
 def _from_anywhere(given: Any) -> dict[str, Any]:
     """A worker has a working folder of its own."""
     options, path = dict(given), given.get("path")
-    if isinstance(path, str | PathLike) and "://" not in str(path):
+    # A path that starts with a param may turn out to be absolute.
+    if isinstance(path, str | PathLike) and not re.match(r"\{|\w+://", str(path)):
         options["path"] = str(Path(path).expanduser().absolute())
     return options
 

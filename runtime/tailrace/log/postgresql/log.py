@@ -6,12 +6,13 @@ sent twice, so a dropped connection needs no guessing. A commit is durable when 
 
 from __future__ import annotations
 
+import struct
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.resources import files
-from typing import Any
 from zlib import crc32
 
 from tailrace.core.events import Event, RunFinished, RunStarted
@@ -52,26 +53,10 @@ taken AS (
 SELECT EXISTS (SELECT FROM taken), {_RECORD} FROM found
 """
 
-_START = """
-INSERT INTO tailrace.runs (run_id, pipeline_id, started_at, last_seq, owner, ticket, status,
-    finished_at)
-VALUES (%(run_id)s, %(pipeline_id)s, %(started_at)s, %(last)s, %(owner)s, %(ticket)s, %(status)s,
-    %(finished_at)s)
-ON CONFLICT (run_id) DO NOTHING
-"""
-_CONTINUE = "UPDATE tailrace.runs SET last_seq = %(last)s, status = NULL, finished_at = NULL"
-_FINISH = """UPDATE tailrace.runs SET last_seq = %(last)s, status = %(status)s,
-    finished_at = %(finished_at)s, owner = NULL, ticket = NULL, cancel_requested = false"""
-_IF_OURS = " WHERE run_id = %(run_id)s AND ticket = %(ticket)s AND last_seq = %(after)s"
-_APPEND = """
-WITH run AS ({change} RETURNING id), added AS (
-    INSERT INTO tailrace.events
-    SELECT id, %(after)s + n, body, crc32
-    FROM run, unnest(%(bodies)b::bytea[], %(checksums)s::text::bigint[])
-        WITH ORDINALITY AS event (body, crc32, n)
-)
-SELECT tailrace.move(%(moves)s::json, %(change)s) FROM run
-"""
+_IS_KNOWN = b"SELECT EXISTS (SELECT FROM tailrace.runs WHERE run_id = $1)"
+_APPEND = b"SELECT tailrace.append($1, $2, $3, $4, $5, $6, $7, $8, $9)"
+_APPEND_FORMATS = (0, 0, 0, 1, 0, 0, 0, 0, 0)  # The bodies are binary, and the rest is text.
+_BYTEA = 17
 
 
 class PostgresqlLog(Log):
@@ -101,7 +86,12 @@ class PostgresqlLog(Log):
             raise RunTaken(run_id)
         values = {"run_id": run_id, "owner": self._sessions.owner, "ticket": ticket}
         try:
-            found = self._execute(_CLAIM, values)
+            is_known = self._sessions.ask(_IS_KNOWN, [run_id.encode()])
+            found = self._execute(_CLAIM, values) if is_known else []
+            for seconds in (0.01, 0.05, 0.25):  # A killed owner's session takes a moment to end.
+                if found and not found[0][0]:
+                    time.sleep(seconds)
+                    found = self._execute(_CLAIM, values)
             if found and not found[0][0]:
                 raise RunTaken(run_id)
         except BaseException:
@@ -122,32 +112,27 @@ class PostgresqlLog(Log):
 
     def append(self, events: Sequence[Event], moves: Sequence[Move] = ()) -> None:
         first, last = events[0], events[-1]
-        run_id, bodies = first.run_id, [codec.encode(event) for event in events]
-        values: dict[str, Any] = {
-            "run_id": run_id,
-            "ticket": self._tickets[run_id],
-            "after": first.seq - 1,
-            "last": last.seq,
-            "bodies": bodies,
-            "checksums": f"{{{','.join(str(crc32(body)) for body in bodies)}}}",
-            "moves": codec.encode(moves).decode() if moves else None,
-            "change": random_key() if moves else None,
-            "status": None,
-            "finished_at": None,
-        }
-        change = _CONTINUE + _IF_OURS
-        if type(last) is RunFinished:
-            change = _FINISH + _IF_OURS
-            values |= {"status": last.status, "finished_at": last.at}
+        run_id, ticket = first.run_id, self._tickets[first.run_id]
+        bodies = [*map(codec.encode, events)]
+        opening = ending = None
         if type(first) is RunStarted:
-            change = _START
-            values |= {"pipeline_id": first.graph.pipeline.id, "started_at": first.at}
-            values["owner"] = None if values["status"] else self._sessions.owner
+            opening = codec.encode((first.graph.pipeline.id, first.at, self._sessions.owner))
             self._marked.add(run_id)
-        appended = self._execute(_APPEND.format(change=change), values)
-        if not appended and not self._has(last, values["ticket"]):
-            raise RunTaken(run_id) if type(first) is RunStarted else _taken_over(run_id)
-        if values["status"]:
+        if type(last) is RunFinished:
+            ending = codec.encode((last.status, last.at))
+        values = (
+            run_id.encode(),
+            b"%d" % ticket,
+            b"%d" % (first.seq - 1),
+            _as_array(bodies),
+            b"{%s}" % b",".join(b"%d" % crc32(body) for body in bodies),
+            opening,
+            ending,
+            *((codec.encode(moves), b"%d" % random_key()) if moves else (None, None)),
+        )
+        if not (self._sessions.ask(_APPEND, values, _APPEND_FORMATS) or self._has(last, ticket)):
+            raise RunTaken(run_id) if opening else _taken_over(run_id)
+        if ending:
             self._marked.discard(run_id)
 
     @contextmanager
@@ -292,6 +277,12 @@ class PostgresqlLog(Log):
 
     def _is_held(self, run_id: str, owner: int | None, is_alive: bool | None) -> bool:
         return bool(is_alive) and (owner != self._sessions.owner or run_id in self._tickets)
+
+
+def _as_array(items: list[bytes]) -> bytes:
+    """PostgreSQL's binary form: dimensions, flags, type, length, first index, and each item."""
+    header = struct.pack("!5i", 1, 0, _BYTEA, len(items), 1)
+    return header + b"".join(len(item).to_bytes(4) + item for item in items)
 
 
 def _record(row: Row, held: bool) -> RunRecord:

@@ -72,3 +72,41 @@ BEGIN
     RETURN true;
 END
 $$;
+
+-- False if it changed nothing: the id is taken, the claim is void, or this was appended already.
+CREATE FUNCTION tailrace.append(
+    this_run text, this_ticket bigint, after integer, bodies bytea[], checksums bigint[],
+    opening json, ending json, moves json, this_change bigint
+) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    row_id bigint;
+BEGIN
+    IF opening IS NOT NULL THEN
+        INSERT INTO tailrace.runs (run_id, ticket, last_seq, pipeline_id, started_at, owner)
+        VALUES (
+            this_run, this_ticket, cardinality(bodies),
+            opening ->> 0, (opening ->> 1)::timestamptz, (opening ->> 2)::bigint
+        ) ON CONFLICT (run_id) DO NOTHING RETURNING id INTO row_id;
+    ELSE
+        UPDATE tailrace.runs
+        SET last_seq = after + cardinality(bodies), status = NULL, finished_at = NULL
+        WHERE run_id = this_run AND ticket = this_ticket AND last_seq = after
+        RETURNING id INTO row_id;
+    END IF;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    INSERT INTO tailrace.events
+    SELECT row_id, after + n, body, crc32
+    FROM unnest(bodies, checksums) WITH ORDINALITY AS event (body, crc32, n);
+    IF ending IS NOT NULL THEN
+        UPDATE tailrace.runs SET status = ending ->> 0, finished_at = (ending ->> 1)::timestamptz,
+            owner = NULL, ticket = NULL, cancel_requested = false
+        WHERE id = row_id;
+    END IF;
+    IF moves IS NOT NULL THEN
+        PERFORM tailrace.move(moves, this_change);
+    END IF;
+    RETURN true;
+END
+$$;

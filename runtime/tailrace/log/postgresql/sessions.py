@@ -10,21 +10,23 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import psycopg
-from psycopg import errors
+from psycopg import errors, pq
 from psycopg.conninfo import conninfo_to_dict
 
 from tailrace.errors import ConfigurationError, LogError, TailraceError
 from tailrace.log.base import PositionMoved
 from tailrace.secrets import mask
 
-MOST_STATEMENTS = 4  # At once. Each process then takes few of the server's connections.
+MOST_STATEMENTS = 8  # At once. Each process then takes few of the server's connections.
 OLDEST_SERVER = 14
 
+T = TypeVar("T")
 Row = tuple[Any, ...]
 Connection = psycopg.Connection[Row]
 Values = Sequence[object] | Mapping[str, object] | None
@@ -54,15 +56,31 @@ class Sessions:
 
     def execute(self, statement: str, values: Values = None) -> list[Row]:
         """It is sent again if the connection drops, so it must be harmless to repeat."""
-        with self._turns:
-            connection, rows = self._send(statement, values)
-            self._put_back(connection)
-            return rows
+        return self._take_turn(partial(_fetch, statement, values))
+
+    def ask(
+        self, query: bytes, values: Sequence[bytes | None], formats: Sequence[int] = ()
+    ) -> bool:
+        """Like `execute`, for one truth value. It is quicker, as it goes straight to libpq."""
+
+        def send(connection: Connection) -> bool:
+            result = connection.pgconn.exec_params(query, values, param_formats=formats or None)
+            if result.status != pq.ExecStatus.TUPLES_OK:
+                raise errors.error_from_result(result)
+            return result.get_value(0, 0) == b"t"
+
+        return self._take_turn(send)
 
     @contextmanager
     def pinned(self, statement: str, values: Values) -> Iterator[list[Row]]:
         """Execute, then keep that session for the block, however long this process is silent."""
-        connection, rows = self._send(statement, values, then="BEGIN")
+
+        def send(connection: Connection) -> list[Row]:
+            rows = _fetch(statement, values, connection)
+            connection.execute("BEGIN")
+            return rows
+
+        connection, rows = self._send(send)
         try:
             yield rows
         finally:
@@ -76,17 +94,19 @@ class Sessions:
             while True:
                 self._idle.pop().close()
 
-    def _send(self, statement: str, values: Values, then: str = "") -> tuple[Connection, list[Row]]:
+    def _take_turn(self, send: Callable[[Connection], T]) -> T:
+        with self._turns:
+            connection, answer = self._send(send)
+            self._put_back(connection)
+            return answer
+
+    def _send(self, send: Callable[[Connection], T]) -> tuple[Connection, T]:
         give_up = None
         while not self._is_closed:
             connection = reused = self._take_idle()
             try:
                 connection = connection or self._connect()
-                cursor = connection.execute(statement, values, binary=values is not None)
-                rows = cursor.fetchall() if cursor.rownumber is not None else []
-                if then:
-                    connection.execute(then)
-                return connection, rows
+                return connection, send(connection)
             except psycopg.Error as error:
                 if connection and not connection.closed:
                     self._put_back(connection)
@@ -126,6 +146,7 @@ class Sessions:
         seconds = self._timeout_seconds
         return f"""
             SET default_transaction_isolation = 'read committed';
+            SET plan_cache_mode = force_generic_plan;
             SET idle_session_timeout = {round(seconds * 1000)};
             SET idle_in_transaction_session_timeout = 0;
             SET tcp_keepalives_idle = {round(seconds)};
@@ -152,6 +173,11 @@ class Sessions:
             f"The log at {self.name} cannot be used: {_reason(error)}. {remedy}, then run the "
             "same id again. Nothing that was recorded is lost."
         )
+
+
+def _fetch(statement: str, values: Values, connection: Connection) -> list[Row]:
+    cursor = connection.execute(statement, values, binary=values is not None)
+    return [] if cursor.rownumber is None else cursor.fetchall()
 
 
 def _connection_options(url: str, timeout_seconds: float) -> dict[str, Any]:
