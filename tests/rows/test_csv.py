@@ -108,6 +108,30 @@ def test_a_declared_encoding_reads_the_same_lazily_and_eagerly(bench, lazy):
     assert checked.valid.rows() == [(1, "Привет")]
 
 
+FOREIGN = {
+    "cp1251": "Привет",
+    "koi8-r": "Иван Петров",
+    "cp1253": "Γιώργος Παπαδόπουλος",
+    "cp1250": "Kovács\n2,Łukasz Wałęsa\n3,Jiří Dvořák",
+    "cp1254": "Ayşe Yılmaz\n2,Çağrı Doğan",
+    "shift-jis": "山田太郎\n2,こんにちは",
+    "big5": "陳大文\n2,台北市",
+    "cp949": "김민준\n2,서울특별시",
+    "mac-roman": "Jürgen Müller\n2,Köln",
+}
+
+
+@pytest.mark.parametrize(("encoding", "text"), FOREIGN.items(), ids=FOREIGN)
+def test_an_undeclared_encoding_is_never_taken_for_cp1252(bench, encoding, text):
+    with pytest.raises(ContractError, match="encoding option"):
+        bench.read(f"id,text\n1,{text}\n".encode(encoding), Note)
+
+
+@pytest.mark.parametrize("text", ["José", "Müller", "Inês", "Søren", "£5", "€12", "20°C", "Weiß"])
+def test_one_western_word_is_enough_for_cp1252(bench, text):
+    assert bench.read(f"id,text\n1,{text}\n".encode("cp1252"), Note).valid.rows() == [(1, text)]
+
+
 def test_the_first_accent_may_come_late(bench):
     content = b"id,text\n" + (b"1," + b"a" * 999 + b"\n") * (BLOCK_BYTES // 900) + b"2,caf\xe9\n"
     assert bench.read(content, Note).valid["text"][-1] == "café"

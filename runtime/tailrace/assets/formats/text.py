@@ -1,7 +1,9 @@
 """Read a text file as blocks of UTF-8, in constant memory."""
 
 import codecs
-from collections.abc import Generator
+import re
+from collections.abc import Generator, Iterator
+from itertools import filterfalse, islice
 from pathlib import Path
 
 from tailrace.assets.formats.base import open_bytes
@@ -9,8 +11,13 @@ from tailrace_contracts import ContractError
 
 BLOCK_BYTES = 4 << 20
 MAX_ROW_BYTES = 16 << 20
-# Left to choose among all encodings, chardet takes short Western text for Baltic or Turkish.
+# The rest are too like one another to be told apart for sure, so they must be declared.
 _UNDECLARED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_LOOK_ALIKES = (
+    *(f"cp{number}" for number in (*range(1250, 1258), 850, 874, 932)),
+    *("big5", "gb18030", "koi8-r", "mac-roman"),
+)
+_SAMPLE_LINES = 2_000
 
 
 def verify_encoding(encoding: str | None) -> None:
@@ -33,7 +40,7 @@ class TextFile:
             while True:
                 block = raw = file.read(size) + file.readline(1 << 16)
                 if self._encoding is None and not block.isascii():
-                    self._encoding = _encoding_of(block)
+                    self._encoding = self._undeclared_encoding(block)
                 if self._encoding and not codecs.lookup(self._encoding).name.startswith("utf-8"):
                     decoder = decoder or codecs.getincrementaldecoder(self._encoding)()
                     try:
@@ -71,15 +78,49 @@ class TextFile:
             f"Row {row:,} of {self.path} is over the limit of {MAX_ROW_BYTES >> 20} MiB. {advice}"
         )
 
+    def _undeclared_encoding(self, block: bytes) -> str | None:
+        import chardet
+
+        # Shown more than one line, chardet would take UTF-8 with one damaged byte for cp1252.
+        line = next(_beyond_ascii(block))
+        guess = chardet.detect(line, include_encodings=_UNDECLARED, compat_names=False)
+        encoding = guess["encoding"]
+        if encoding == "cp1252" and (rival := _rival_of_cp1252(self._sample())):
+            raise ContractError(
+                f"{self.path} is not UTF-8, and looks more like {rival} than cp1252. Set the "
+                f"asset's encoding option to the one it was saved in, such as {rival!r} or 'cp1252'."
+            )
+        return encoding
+
+    def _sample(self) -> bytes:
+        """Cells that are not ASCII, each once. Numbers and addresses would drown them out."""
+        with open_bytes(self.path) as file:
+            blocks = iter(lambda: file.read(BLOCK_BYTES) + file.readline(1 << 16), b"")
+            lines = islice((it for block in blocks for it in _beyond_ascii(block)), _SAMPLE_LINES)
+            cells = (cell for line in lines for cell in re.split(rb'[,;\t"]', line))
+            return b" ".join(dict.fromkeys(it for it in cells if not it.isascii())) + b"\n"
+
 
 def end_of_lines(data: bytes) -> int:
     """Where the last whole line ends. A final CR does not count: it may be half of a CRLF."""
     return data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
 
 
-def _encoding_of(block: bytes) -> str | None:
+def _beyond_ascii(block: bytes) -> Iterator[bytes]:
+    return filterfalse(bytes.isascii, [] if block.isascii() else block.splitlines())
+
+
+def _rival_of_cp1252(sample: bytes) -> str | None:
+    """An encoding that gives other text than cp1252 does, and clearly likelier text."""
     import chardet
 
-    # Shown more than one line, chardet would take UTF-8 with one damaged byte for cp1252.
-    sample = next(line for line in block.splitlines() if not line.isascii())
-    return chardet.detect(sample, include_encodings=_UNDECLARED)["encoding"]
+    guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_LOOK_ALIKES)
+    western = sample.decode("cp1252", "replace")
+    alike = (
+        guess["confidence"]
+        for guess in guesses
+        if sample.decode(guess["encoding"] or "cp1252", "replace") == western
+    )
+    # The margins are for samples that say little, such as one name or a currency sign.
+    is_plausible = max(alike, default=0) >= 0.7 * guesses[0]["confidence"] - 0.003
+    return None if is_plausible else guesses[0]["encoding"]
