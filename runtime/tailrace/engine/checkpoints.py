@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 from tailrace import partitions
 from tailrace.core.graph import Port

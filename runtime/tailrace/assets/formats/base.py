@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +10,7 @@ from tempfile import NamedTemporaryFile
 from typing import IO, TYPE_CHECKING, ClassVar, Literal, cast
 
 import msgspec
+from zlib_ng import gzip_ng, zlib_ng
 
 from tailrace.assets.base import Notation, Scan
 from tailrace.errors import ConfigurationError
@@ -40,7 +39,7 @@ class Format(msgspec.Struct, frozen=True, kw_only=True):
         with path.open("wb") as file:
             if path.suffix == ".gz":
                 # Without a name and a time, the same rows give the same bytes.
-                with gzip.GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0) as packed:
+                with gzip_ng.GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0) as packed:
                     self._encode(frame, cast("IO[bytes]", packed))
             else:
                 self._encode(frame, file)
@@ -85,9 +84,9 @@ def is_gzip(path: Path) -> bool:
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     try:
-        with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
+        with gzip_ng.open(path) if is_gzip(path) else path.open("rb") as file:
             yield cast("IO[bytes]", file)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+    except (gzip_ng.BadGzipFile, EOFError, zlib_ng.error) as error:
         raise ContractError(f"{path} is a damaged gzip file: {error}. Fetch it again.") from None
 
 
