@@ -23,12 +23,15 @@ _EXPORTS = {
         TransientError""",
     "tailrace.export.frame": "events_frame",
     "tailrace.export.standards": "load_contract",
+    "tailrace.incremental.backfill": "BackfillResult",
+    "tailrace.incremental.declarations": "Cursor Watermark",
     "tailrace.plan.model": "Plan",
     "tailrace.profile": "Profile",
     "tailrace.provider": "ResourceContext ResourceProvider",
     "tailrace.providers": "Metrics NotificationClient SecretStore SqlDatabase",
     "tailrace.secrets": "Secret",
     "tailrace.specs": "Spec load_spec",
+    "tailrace.streams.settings": "StreamResult",
     "tailrace_contracts": """Alias ContractError Data DefinitionError Digits Gate Meta Rule Unique
         Zone""",
 }
@@ -74,6 +77,9 @@ if TYPE_CHECKING:
     from tailrace.export import mermaid, pages, standards
     from tailrace.export.frame import events_frame as events_frame
     from tailrace.export.standards import load_contract as load_contract
+    from tailrace.incremental.backfill import BackfillResult as BackfillResult
+    from tailrace.incremental.declarations import Cursor as Cursor
+    from tailrace.incremental.declarations import Watermark as Watermark
     from tailrace.plan.model import Plan as Plan
     from tailrace.profile import Profile as Profile
     from tailrace.provider import ResourceContext as ResourceContext
@@ -85,6 +91,7 @@ if TYPE_CHECKING:
     from tailrace.secrets import Secret as Secret
     from tailrace.specs import Spec as Spec
     from tailrace.specs import load_spec as load_spec
+    from tailrace.streams.settings import StreamResult as StreamResult
     from tailrace.whereabouts import current as current
     from tailrace_contracts import Alias as Alias
     from tailrace_contracts import ContractError as ContractError

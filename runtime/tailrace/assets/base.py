@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 if TYPE_CHECKING:
     import polars as pl
 
-    from tailrace_contracts import Contract
+    from tailrace.incremental.readers import Reader
+    from tailrace_contracts import Column, Contract
 
 WriteMode = Literal["error", "overwrite", "overwrite_partitions", "append", "merge"]
 
@@ -41,6 +42,12 @@ class Scan(NamedTuple):
     notation: Notation | None = None  # None if the frame's types are the source's own.
 
 
+class FileInfo(NamedTuple):
+    partition: str  # Its name among the source's partitions.
+    stamp: str  # Changes if its content does.
+    written_at: float | None = None  # When it last grew, if it may be growing still.
+
+
 class Source(ABC):
     @property
     @abstractmethod
@@ -61,6 +68,36 @@ class Source(ABC):
 
     def partition(self, name: str) -> Source:
         """The source of one of those pieces alone."""
+        raise NotImplementedError
+
+    def files(self) -> dict[str, FileInfo]:
+        """For `Cursor.files()`: its files in order, by names that outlast a move of the folder."""
+        raise NotImplementedError
+
+    def digest(self) -> str:
+        """Of the content of a partition."""
+        return self.version() or ""
+
+    def from_value(
+        self, contract: Contract, column: Column, low: object, limit: int | None, scratch: Path
+    ) -> Source | None:
+        """A shortcut for `Cursor.column()`, if there is one.
+
+        It has every row whose value is unreadable or at least `low`, or else `limit` rows among
+        which are the lowest of those.
+        """
+        return None
+
+
+class Subscription(Source):
+    """A source that has positions of its own, so that its extract needs no `cursor`."""
+
+    replayable = True
+
+    @abstractmethod
+    def subscribe(self, contract: Contract) -> Reader: ...
+
+    def read(self, contract: Contract, scratch: Path) -> list[Scan]:
         raise NotImplementedError
 
 

@@ -12,6 +12,8 @@ ENTRY_POINTS = "tailrace.assets"
 
 _BUILT_IN = {
     **dict.fromkeys(FORMATS, "tailrace.assets.files"),
+    "iterator": "tailrace.streams.iterator",
+    "kafka": "tailrace.streams.kafka",
     "memory": "tailrace.assets.memory",
     "sql": "tailrace.assets.sql",
 }

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import tailrace
 from tailrace.authoring.declarations import annotations_of
@@ -22,6 +22,10 @@ from tailrace.plan.model import Plan
 from tailrace.plan.step_options import ALL_HOOKS
 from tailrace.profile import Profile
 from tailrace_contracts.errors import DefinitionError
+
+if TYPE_CHECKING:
+    from tailrace.incremental.backfill import BackfillOptions, BackfillResult
+    from tailrace.streams.settings import StreamOptions, StreamResult
 
 
 class Pipeline:
@@ -92,6 +96,32 @@ class Pipeline:
     ) -> RunResult[Any]:
         async with Runtime(profile) as runtime:
             return await runtime.arun(cls, **options)
+
+    @classmethod
+    def backfill(
+        cls,
+        over: Mapping[str, Iterable[Any]],
+        profile: Profile | None = None,
+        **options: Unpack[BackfillOptions],
+    ) -> BackfillResult:
+        """Run it for each value of some params, but for those that have succeeded before."""
+        with Runtime(profile) as runtime:
+            return runtime.backfill(cls, over, **options)
+
+    @classmethod
+    def stream(
+        cls, profile: Profile | None = None, **options: Unpack[StreamOptions]
+    ) -> StreamResult:
+        """Run it for each batch of new rows, as they arrive."""
+        with Runtime(profile) as runtime:
+            return runtime.stream(cls, **options)
+
+    @classmethod
+    async def astream(
+        cls, profile: Profile | None = None, **options: Unpack[StreamOptions]
+    ) -> StreamResult:
+        async with Runtime(profile) as runtime:
+            return await runtime.astream(cls, **options)
 
     @classmethod
     def replay(cls, run_id: str, profile: Profile | None = None) -> RunResult[Any]:

@@ -61,6 +61,8 @@ class Extract(DeclaredStep, Generic[T]):
         self.asset = asset
         self.result = self.valid = OutputPort[T](self, "result")
         self.invalid = self.result.invalid
+        self.late = OutputPort[T](self, "late")
+        """The valid rows that came behind its `watermark`."""
 
 
 class Load(DeclaredStep, Generic[T]):

@@ -18,7 +18,18 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-PIPELINE_METHODS = {"run", "arun", "plan", "validate", "replay", "blueprint", "write_contracts"}
+PIPELINE_METHODS = {
+    "run",
+    "arun",
+    "plan",
+    "validate",
+    "replay",
+    "blueprint",
+    "write_contracts",
+    "stream",
+    "astream",
+    "backfill",
+}
 
 
 class InputPort(NamedTuple):

@@ -89,13 +89,14 @@ class _Wiring:
 
     def _extract(self, step_id: str, step: Extract[Any]) -> Draft:
         contract = self._declared_contract(step_id, required=True)
+        names = ["result"] if step._options.get("watermark") is None else ["result", "late"]
         return Draft(
             id=step_id,
             kind="extract",
             name=step.asset,
             options=step._options,
             asset=step.asset,
-            outputs={"result": contract} if contract else {},
+            outputs=dict.fromkeys(names, contract) if contract else {},
         )
 
     def _load(self, step_id: str, step: Load[Any]) -> Draft:

@@ -2,6 +2,7 @@
 
 from tailrace.callbacks.actions import FailureAction, InvalidDataAction, QualityGateAction
 from tailrace.callbacks.contexts import (
+    BatchContext,
     CallbackContext,
     FailureContext,
     InvalidDataContext,
@@ -12,6 +13,8 @@ from tailrace.callbacks.contexts import (
     PipelineSuccessContext,
     QualityGateContext,
     QuarantineContext,
+    QueryFailedContext,
+    QueryTerminatedContext,
     ReadContext,
     ReadFailureContext,
     RetryContext,
@@ -19,9 +22,11 @@ from tailrace.callbacks.contexts import (
     StepContext,
     StepOutcomeContext,
     StepSuccessContext,
+    StreamContext,
     TransformationFailureContext,
     TransformContext,
     ValidationFailureContext,
+    WatermarkContext,
     WriteContext,
     WriteFailureContext,
 )
@@ -29,6 +34,7 @@ from tailrace.callbacks.settings import callback
 from tailrace.core.records import ErrorInfo
 
 __all__ = [
+    "BatchContext",
     "CallbackContext",
     "ErrorInfo",
     "FailureAction",
@@ -43,6 +49,8 @@ __all__ = [
     "QualityGateAction",
     "QualityGateContext",
     "QuarantineContext",
+    "QueryFailedContext",
+    "QueryTerminatedContext",
     "ReadContext",
     "ReadFailureContext",
     "RetryContext",
@@ -50,9 +58,11 @@ __all__ = [
     "StepContext",
     "StepOutcomeContext",
     "StepSuccessContext",
+    "StreamContext",
     "TransformContext",
     "TransformationFailureContext",
     "ValidationFailureContext",
+    "WatermarkContext",
     "WriteContext",
     "WriteFailureContext",
     "callback",

@@ -94,6 +94,40 @@ class PipelineCancelContext(PipelineOutcomeContext, frozen=True, kw_only=True):
     cause: str
 
 
+class StreamContext(CallbackContext, frozen=True, kw_only=True):
+    """For `on_query_started`. `run_id` is the query's or, in the hooks of a batch, the batch's."""
+
+    stream_name: str
+
+
+class QueryFailedContext(StreamContext, frozen=True, kw_only=True):
+    error: ErrorInfo
+
+
+class QueryTerminatedContext(StreamContext, frozen=True, kw_only=True):
+    status: Status  # A stream that is stopped in good order has succeeded.
+    duration_seconds: float
+    cause: str | None = None  # Why it ended, unless it failed.
+    error: ErrorInfo | None = None
+
+
+class BatchContext(StreamContext, frozen=True, kw_only=True):
+    """For `on_batch_completed`. The counts are of the extracts that have a cursor."""
+
+    batch_id: int
+    valid_count: int
+    invalid_count: int
+    late_count: int
+    written: Mapping[str, int]  # Rows by load.
+    watermark: datetime | None
+    duration_seconds: float
+
+
+class WatermarkContext(BatchContext, frozen=True, kw_only=True):
+    watermark: datetime
+    previous_watermark: datetime | None
+
+
 class StepContext(CallbackContext, frozen=True, kw_only=True):
     """For `before_step`. The counts are None until an attempt has produced them."""
 
@@ -188,6 +222,11 @@ _BY_HOOK: dict[str, type[CallbackContext]] = {
     "on_start": PipelineContext,
     "on_cancel": PipelineCancelContext,
     "after_pipeline": PipelineOutcomeContext,
+    "on_query_started": StreamContext,
+    "on_batch_completed": BatchContext,
+    "on_watermark_advanced": WatermarkContext,
+    "on_query_failed": QueryFailedContext,
+    "on_query_terminated": QueryTerminatedContext,
     "before_step": StepContext,
     "after_step": StepOutcomeContext,
     "on_success": StepSuccessContext,

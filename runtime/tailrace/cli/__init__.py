@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tailrace.cli import checking, compiling, documents, reading, running, starter
+from tailrace.cli import checking, compiling, documents, reading, repeating, running, starter
 from tailrace.cli.output import say
 
 
@@ -45,6 +45,6 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # Its encoding may lack users' letters.
 
 
-for _module in (starter, checking, running, reading, documents, compiling):
+for _module in (starter, checking, running, repeating, reading, documents, compiling):
     for _command in _module.COMMANDS:
         main.add_command(_command)

@@ -211,8 +211,8 @@ def prune(
 ) -> None:
     """Drop the events and files of runs that succeeded.
 
-    Each id keeps its outcome, so running it again still does nothing. Unfinished runs and
-    published output are never touched.
+    Each id keeps its outcome, so running it again still does nothing. Unfinished runs, cursors
+    and published output are never touched. Results kept for reuse go too.
     """
     from tailrace import Profile, Runtime, loading
     from tailrace.log import open_log

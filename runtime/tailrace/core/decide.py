@@ -6,7 +6,7 @@ from typing import cast
 
 from tailrace.core import events as e
 from tailrace.core import policy
-from tailrace.core.records import RETRYABLE, ErrorInfo, Status
+from tailrace.core.records import ErrorInfo, Status
 from tailrace.core.stamps import of_delivery, of_run, of_task
 from tailrace.core.state import Phase, State, Task, key_of
 
@@ -85,7 +85,7 @@ def _refuse(state: State, task: Task, at: datetime) -> e.Event:
 def _classify(state: State, task: Task, at: datetime) -> e.Event:
     assert task.error is not None
     category = task.error.category
-    retryable = category in RETRYABLE
+    retryable = policy.is_retryable(task.error, task.step.retry)
     return of_task(state, task, e.FailureClassified, at, category=category, retryable=retryable)
 
 

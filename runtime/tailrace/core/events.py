@@ -13,8 +13,11 @@ from tailrace.core.records import (
     ErrorInfo,
     Origin,
     Part,
+    Progress,
+    Reuse,
     Rows,
     Status,
+    Streamed,
 )
 
 RULES_VERSION = 1  # Goes up whenever `decide` would answer an old log differently.
@@ -51,6 +54,7 @@ class RunStarted(Event, frozen=True, kw_only=True, tag="run_started"):
     metadata: dict[str, str] = {}
     part: Part | None = None  # Set, with `inherited`, for a child run.
     inherited: tuple["Outcome", ...] = ()
+    stream: Streamed | None = None
 
 
 class RunResumed(Event, frozen=True, kw_only=True, tag="run_resumed"):
@@ -85,6 +89,8 @@ class AttemptSucceeded(Event, frozen=True, kw_only=True, tag="attempt_succeeded"
     outputs: dict[str, Rows] = {}
     written: int | None = None  # The rows that a load published.
     source_version: str | None = None
+    progress: Progress | None = None
+    reuse: Reuse | None = None
 
 
 class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -20,6 +20,10 @@ class Hooks(NamedTuple):
         return tuple(name for moment in self for name in moment)
 
 
+# Of a pipeline's hooks, those that only the runs of a stream call.
+QUERY_HOOKS = ("on_query_started", "on_query_failed", "on_query_terminated")
+BATCH_HOOKS = ("on_watermark_advanced", "on_batch_completed")
+
 _ANY_STEP = Hooks(
     before=("before_step",),
     success=("on_success",),
@@ -40,10 +44,11 @@ def _data_step(before: str, after: str, failure: str, other: tuple[str, ...] = (
 
 HOOKS: dict[StepKind, Hooks] = {
     "pipeline": Hooks(
-        before=("before_pipeline", "on_start"),
-        success=("on_success",),
+        before=("before_pipeline", "on_start", "on_query_started"),
+        success=("on_success", *BATCH_HOOKS),
+        failure=("on_query_failed",),
         cancel=("on_cancel",),
-        after=("after_pipeline",),
+        after=("after_pipeline", "on_query_terminated"),
         other=("on_failure",),
     ),
     "extract": _data_step("before_read", "after_read", "on_read_failure", _ROWS),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from heapq import heappop
 
 from tailrace.core import policy, schedule
-from tailrace.core.hooks import HOOKS
+from tailrace.core.hooks import BATCH_HOOKS, HOOKS, QUERY_HOOKS
 from tailrace.core.records import ErrorInfo, Status
 from tailrace.core.state import Delivery, Phase, State, Task, key_of
 
@@ -58,7 +58,7 @@ def owe(
         for position, callback in enumerate(task.step.hooks.get(hook, ())):
             if callback.rejects and not _has_rejects(state, *callback.rejects):
                 continue
-            if last_only not in (None, callback.last_only):
+            if last_only not in (None, callback.last_only) or not _applies(state, hook):
                 continue
             delivery_id = f"{key}-{attempt}.{occasion}-{hook}.{position}{subject}"
             delivery = state.deliveries.get(delivery_id)
@@ -77,6 +77,16 @@ def owe(
                 task.owed += (delivery,)
             elif delivery.action:
                 task.requests += (delivery,)
+
+
+def _applies(state: State, hook: str) -> bool:
+    if hook not in BATCH_HOOKS and hook not in QUERY_HOOKS:
+        return True
+    stream = state.started.stream
+    if stream is None or (stream.batch is None) != (hook in QUERY_HOOKS):
+        return False
+    previous, watermark = state.watermarks
+    return hook != "on_watermark_advanced" or watermark != previous
 
 
 def _has_rejects(state: State, step_id: str, output: str) -> bool:
@@ -104,7 +114,8 @@ def spoil(state: State, task: Task, error: ErrorInfo) -> None:
         task.error, task.requests = error, ()
         task.owed = task.owed if closed else ()
         task.status, task.phase = "failed", "teardown" if closed else "close"
-        owe(state, task, ("on_failure",))
+        failure = HOOKS["pipeline"].failure if task is state.root else ()
+        owe(state, task, (*failure, "on_failure"))
 
 
 def _begin(state: State, task: Task) -> None:

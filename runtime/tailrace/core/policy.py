@@ -54,15 +54,15 @@ def retry_obstacle(state: State, task: Task, *, requested: bool) -> RetryObstacl
         return "crashes" if task.crashes > state.graph.maximum_crashes else None
     if any(delivery.action == "fail" for delivery in (*task.granted, *task.requests)):
         return "vetoed"
+    if not (requested or is_retryable(task.error, task.step.retry)):
+        return "not_retryable"
     if task.failures >= task.step.retry.maximum_attempts:
         return "exhausted"
-    unless = task.step.retry.unless
-    retryable = (
-        task.error.category in RETRYABLE if unless is None else task.error.type not in unless
-    )
-    if not (requested or retryable):
-        return "not_retryable"
     return None if safe else "unsafe"
+
+
+def is_retryable(error: ErrorInfo, retry: Retry) -> bool:
+    return error.category in RETRYABLE if retry.unless is None else error.type not in retry.unless
 
 
 def delay_after(failures: int, retry: Retry, *, seed: str) -> float:

@@ -1,5 +1,6 @@
 """The records that events carry."""
 
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -81,3 +82,30 @@ class Part(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def run_id(self) -> str:
         return f"{self.parent}/{self.role}" + (f"/{self.step}" if self.step else "")
+
+
+class Streamed(Struct, frozen=True, gc=False):
+    """The place of a run in a stream."""
+
+    pipeline_id: str
+    name: str
+    batch: int | None  # None for the query, which is the run that starts the batches.
+
+
+class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Where an extract's cursor goes if the run succeeds."""
+
+    mark: Checkpoint
+    watermark: datetime | None = None
+    previous_watermark: datetime | None = None
+
+
+class Reuse(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Why a `reuse=True` step was run, or was not."""
+
+    reason: str
+    run_id: str | None = None  # The run whose result it took. None if it ran.
+
+    def __str__(self) -> str:
+        what = f"reused the result of run {self.run_id}" if self.run_id else "ran"
+        return f"{what}, because {self.reason}"

@@ -51,7 +51,7 @@ def replay(events: Iterable[e.Event]) -> State:
 def _is_awaited(state: State, fact: e.Event) -> bool:
     """Whether it comes next, and answers a command."""
     task, kind = state.tasks.get((fact.step_id, fact.item)), type(fact)
-    command = task and task.command
+    command = task.command if task else None
     return (
         command is not None
         and kind in e.ANSWERS[type(command)]

@@ -36,7 +36,7 @@ def _identity(step: Step) -> object:
 
 
 def _place(step: Step) -> object:
-    return step.needs, step.guard, step.within
+    return step.needs, step.guard, step.within, step.trigger
 
 
 def unsafe_to_redo(state: State, graph: Graph, stale: dict[str, str]) -> list[str]:

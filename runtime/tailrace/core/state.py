@@ -9,7 +9,7 @@ events have one possible order.
 from __future__ import annotations
 
 from collections import deque
-from datetime import datetime
+from datetime import UTC, datetime
 from hashlib import blake2b
 from typing import Literal
 
@@ -161,6 +161,16 @@ class State(Struct, kw_only=True, eq=False):
     deliveries: dict[str, Delivery] = {}
     claims: dict[str, tuple[str, str | None]] = {}  # The task and output that took each quarantine.
 
+    @property
+    def watermarks(self) -> tuple[datetime | None, datetime | None]:
+        """Before this run and after it. Of several extracts', the one that is furthest behind."""
+        results = (task.result for task in self.tasks.values() if task.result)
+        moved = [it.progress for it in results if it.progress and "late" in it.outputs]
+        return (
+            _earliest([it.previous_watermark for it in moved]),
+            _earliest([it.watermark for it in moved]),
+        )
+
     @classmethod
     def of(cls, started: RunStarted) -> State:
         """The state that `evolve` folds `started` itself into."""
@@ -174,6 +184,13 @@ class State(Struct, kw_only=True, eq=False):
             root=root,
             tasks={(None, ()): root},
         )
+
+
+def _earliest(moments: list[datetime | None]) -> datetime | None:
+    known = [moment for moment in moments if moment]
+    if not known or len(known) < len(moments):
+        return None
+    return min(known, key=lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC))
 
 
 def key_of(pipeline_id: str, run_id: str, step_id: str = "", item: Item = ()) -> str:

@@ -27,6 +27,7 @@ from tailrace.engine.pruning import Remains, identity_of
 from tailrace.engine.request import NO_INPUT, RunOptions
 from tailrace.engine.run import Run, files_of
 from tailrace.errors import ConfigurationError, RunRefused, suggest
+from tailrace.incremental.holds import Holds
 from tailrace.log import Log
 from tailrace.options import refuse_unknown
 from tailrace.plan.assets import Bound, bind
@@ -52,6 +53,7 @@ class Admission:
         self._plan, self._log, self._observers = plan, log, observers
         self._at = CLOCK.get().now()
         self._part = part = options.get("part")
+        self._stream, self._supply = options.get("stream"), options.get("supply")
         self.run_id = _checked_id(part.run_id if part else options.get("run_id")) or (
             f"{self._at:%Y%m%d-%H%M%S}-{os.urandom(4).hex()}"
         )
@@ -84,6 +86,10 @@ class Admission:
             if not isinstance(admitted, Run):
                 self._log.release(self.run_id)
 
+    def params(self) -> dict[str, Any]:
+        """As a new run would have them, with their defaults."""
+        return self._loaded(self._params or {})
+
     def _start(self, value: Any) -> Run:
         params = self._params or {}
         assets = self._bind(params)
@@ -97,10 +103,11 @@ class Admission:
             files=files,
             params=params,
             part=self._part,
+            stream=self._stream,
             inherited=self._inheritance(assets),
             **self._circumstances(),
         )
-        return self._run(assets, State.of(started), [], started)
+        return self._run(assets, State.of(started), [], started, self._hold(params))
 
     def _recall(self, remains: Remains, value: Any) -> Remains:
         self._refuse_other_work(remains.identity, remains.params, value)
@@ -126,7 +133,10 @@ class Admission:
                 "again from Python, with that input."
             )
         inherited = self._inheritance(assets)
-        stale = stale_steps(state, assets.graph, self._damaged(state, events, assets))
+        damaged, holds = self._damaged(state, events, assets), self._hold(started.params)
+        if holds:
+            holds.recover(state, self._checkpoints, damaged)
+        stale = stale_steps(state, assets.graph, damaged)
         if not cancel:
             self._refuse_unsafe(unsafe_to_redo(state, assets.graph, stale), stale)
         resumed = stamps.run_resumed(
@@ -140,7 +150,12 @@ class Admission:
             inherited=inherited,
             **self._circumstances(),
         )
-        return self._run(assets, state, events, resumed)
+        return self._run(assets, state, events, resumed, holds)
+
+    def _hold(self, stored: Mapping[str, str]) -> Holds | None:
+        if not self._plan.cursors:
+            return None
+        return Holds(self._log, self._plan, self.run_id, self._loaded(stored))
 
     def _refuse_other_work(
         self, recorded: Mapping[str, str], recorded_params: dict[str, str], value: Any
@@ -217,7 +232,7 @@ class Admission:
                 f"`--rerun {quote(step)}` or `--assume-done {quote(step)}`, or use another run id."
             )
 
-    def _bind(self, stored: Mapping[str, str]) -> Bound:
+    def _loaded(self, stored: Mapping[str, str]) -> dict[str, Any]:
         params = {}
         for name, param in self._plan.params.items():
             if name in stored:
@@ -229,7 +244,10 @@ class Admission:
                 )
             elif param.default is not None:
                 params[name] = param.default
-        bound, part = bind(self._plan, params), self._part
+        return params
+
+    def _bind(self, stored: Mapping[str, str]) -> Bound:
+        bound, part = bind(self._plan, self._loaded(stored)), self._part
         if part is None:
             return bound
         if part.step:
@@ -256,8 +274,11 @@ class Admission:
         state: State,
         events: list[e.Event],
         opening: e.RunStarted | e.RunResumed | None,
+        holds: Holds | None = None,
     ) -> Run:
-        return Run(self._plan, assets, self._log, self._checkpoints, state, events, opening)
+        run = Run(self._plan, assets, self._log, self._checkpoints, state, events, opening)
+        run.holds, run.supply = holds, self._supply
+        return run
 
 
 def _went_on_from_failure(state: State, task: Task) -> bool:

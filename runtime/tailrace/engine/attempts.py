@@ -21,6 +21,8 @@ def is_sent_away(activity: Activity) -> bool:
     plan, command = activity.run.plan, activity.task.command
     if plan.profile.execution.executor == "local" or type(command) is not AttemptStarted:
         return False
+    if activity.planned.rows and activity.planned.rows.cursor:  # Its position is in the log.
+        return False
     from tailrace.dask.placement import can_travel
 
     return can_travel(plan, activity.planned)

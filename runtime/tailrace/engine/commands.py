@@ -73,7 +73,7 @@ class Errand:
         except BaseException as raised:
             if trio.current_effective_deadline() == -inf:  # The supervisor itself has given up.
                 await self._end(activity, None, succeeded=False)
-                raise
+                await trio.lowlevel.checkpoint()  # Raises Cancelled, whatever the work raised.
             error = activity.describe(raised)
         if writes and (straggler := activity.straggler):
             key = self._task.key
@@ -98,6 +98,10 @@ class Errand:
             from tailrace.engine.row_steps import quarantine
 
             return quarantine(activity, command)
+        if activity.planned.reuse:
+            from tailrace.incremental import reuse
+
+            return reuse.attempt(activity)
         return attempt(activity)
 
     async def _observed(self, activity: Activity) -> Fields:

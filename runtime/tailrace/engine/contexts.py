@@ -4,14 +4,19 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import Any
 
+from msgspec import json
+
 from tailrace.callbacks import contexts as c
-from tailrace.core.records import RETRYABLE, ErrorInfo
+from tailrace.core.graph import Retry
+from tailrace.core.policy import is_retryable
+from tailrace.core.records import ErrorInfo
 from tailrace.core.state import Delivery, State, Task
 from tailrace.diagnostics import Code
 from tailrace.engine.findings import code_of, failed_tasks
 from tailrace.engine.run import Run
 
 Facts = dict[str, Any]
+_BY_CATEGORY = Retry()
 
 
 def context_for(
@@ -35,6 +40,8 @@ def context_for(
         "duration_seconds": (at - (task.started_at or at)).total_seconds(),
     }
     facts |= _of_pipeline(state) if task is state.root else _of_step(task)
+    if issubclass(kind, c.StreamContext):
+        facts |= _of_stream(run)
     if issubclass(kind, c.InvalidDataContext):
         facts |= _of_rejects(run, task, delivery)
     return kind(**{name: facts[name] for name in kind.__struct_fields__ if name in facts})
@@ -52,6 +59,34 @@ def _of_pipeline(state: State) -> Facts:
         error = ErrorInfo(type="TimeoutError", message=f"{state.stop[1]}.", category="timeout")
         return facts | _of_error(error) | {"diagnostic_code": Code.RUN_TIMED_OUT}
     return facts | _of_error(error)
+
+
+def _of_stream(run: Run) -> Facts:
+    state, stream = run.state, run.state.started.stream
+    assert stream is not None
+    facts: Facts = {"pipeline_id": stream.pipeline_id, "stream_name": stream.name}
+    if stream.batch is None:
+        has_ended = state.root.status == "succeeded"
+        return facts | ({"cause": json.decode(run.passing.result())} if has_ended else {})
+    previous, watermark = state.watermarks
+    facts |= batch_counts(state)
+    return facts | {
+        "batch_id": stream.batch,
+        "written": MappingProxyType(facts["written"]),
+        "watermark": watermark,
+        "previous_watermark": previous,
+    }
+
+
+def batch_counts(state: State) -> Facts:
+    results = {task.step_id: task.result for task in state.tasks.values() if task.result}
+    read = [result.outputs for result in results.values() if result.progress]
+    return {
+        "valid_count": sum(outputs["result"].valid_count for outputs in read),
+        "invalid_count": sum(outputs["result"].invalid_count for outputs in read),
+        "late_count": sum(outputs["late"].valid_count for outputs in read if "late" in outputs),
+        "written": {step: it.written for step, it in results.items() if it.written is not None},
+    }
 
 
 def _of_step(task: Task) -> Facts:
@@ -76,16 +111,16 @@ def _of_step(task: Task) -> Facts:
         facts["invalid_count"] = sum(rows.invalid_count for rows in result.outputs.values())
     elif result:
         facts["valid_count"] = result.written
-    return facts | _of_error(task.error)
+    return facts | _of_error(task.error, step.retry)
 
 
-def _of_error(error: ErrorInfo | None) -> Facts:
+def _of_error(error: ErrorInfo | None, retry: Retry = _BY_CATEGORY) -> Facts:
     if error is None:
         return {}
     return {
         "error": error,
         "failure_category": error.category,
-        "retryable": error.category in RETRYABLE,
+        "retryable": is_retryable(error, retry),
         "diagnostic_code": code_of(error),
     }
 

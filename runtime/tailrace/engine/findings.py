@@ -7,7 +7,7 @@ from typing import Any
 from tailrace.core import events as e
 from tailrace.core.phases import BODY_FAILED
 from tailrace.core.policy import tally
-from tailrace.core.records import ErrorInfo
+from tailrace.core.records import ErrorInfo, Reuse
 from tailrace.core.state import State, Task
 from tailrace.diagnostics import Code, Diagnostic, Severity
 
@@ -98,6 +98,9 @@ class _Finder:
     def about(self, event: e.Event) -> Iterator[Diagnostic]:
         attempt = (event.step_id, event.item, event.attempt)
         match event:
+            case e.AttemptSucceeded(reuse=Reuse() as reuse):
+                code = Code.REUSED if reuse.run_id else Code.NOT_REUSED
+                yield self._at(event, code, f"It {reuse}.", "", "info")
             case e.AttemptFailed(error=error):
                 self._errors[attempt] = error
             case e.RetryValidated() if crash := self._errors.get(attempt):

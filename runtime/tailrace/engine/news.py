@@ -37,6 +37,8 @@ def _failure(level: Level, words: str, error: ErrorInfo, **fields: object) -> Ne
 
 
 def _rows(event: e.AttemptSucceeded) -> News | None:
+    if event.reuse and (event.reuse.run_id or not event.outputs):
+        return News("info", str(event.reuse), {"reused": event.reuse.run_id})
     if event.written is not None:
         return News("info", f"wrote {counted(event.written, 'row')}", {"written": event.written})
     if not event.outputs:

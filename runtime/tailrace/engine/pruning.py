@@ -16,6 +16,7 @@ from tailrace.engine.checkpoints import Bucket, Checkpoints
 from tailrace.engine.clock import CLOCK
 from tailrace.engine.passing import Passing
 from tailrace.errors import RunRefused
+from tailrace.incremental.holds import is_needed
 from tailrace.log import Log
 from tailrace.plan.code import digest
 
@@ -73,9 +74,9 @@ def prune_run(
     try:
         if record is None or record.status not in statuses or record.remains is not None:
             return False
-        state = replay(log.read(run_id))
+        state = replay(events := log.read(run_id))
         assert state.status is not None
-        if parts.is_awaited(log, state):
+        if parts.is_awaited(log, state) or (state.status != "succeeded" and is_needed(log, events)):
             return False
         value = Passing(state).result() if state.status == "succeeded" else "null"
         remains = Remains(

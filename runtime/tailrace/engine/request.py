@@ -1,9 +1,15 @@
 """What a caller can say about one run."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypedDict
+from __future__ import annotations
 
-from tailrace.core.records import Part
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from tailrace.core.records import Part, Streamed
+from tailrace.errors import RunRefused
+
+if TYPE_CHECKING:
+    from tailrace.streams.supply import Supply
 
 NO_INPUT: Any = object()
 
@@ -18,6 +24,19 @@ class RunOptions(ResumeOptions, total=False):
     run_id: str | None
     params: Mapping[str, Any] | None
     part: Part  # For orchestrators, instead of `run_id`: do one share of a run, as a child run.
+    stream: Streamed  # These two are set by a stream, for its own runs.
+    supply: Supply
+
+
+class Unfinished(RunRefused):
+    """Another run has published some of the rows that this one would read."""
+
+    def __init__(self, run_id: str, step_id: str) -> None:
+        super().__init__(
+            f"Run {run_id!r} has begun to publish what step {step_id!r} read, and has not "
+            "finished. It must succeed first, or those rows would be loaded twice."
+        )
+        self.run_id = run_id
 
 
 class Control:
@@ -37,3 +56,10 @@ class Control:
         """Record nothing more, which leaves it as a crash would."""
         self.aborted = True
         self.notify()
+
+    def follow(self, other: Control) -> None:
+        """Stop as far as another has."""
+        if other.aborted:
+            self.abort()
+        elif other.cause:
+            self.cancel(other.cause)

@@ -29,6 +29,10 @@ async def attempt(activity: Activity) -> Fields:
     if planned.kind == "load":
         key = activity.task.idempotency_key
         return {"written": await _write(activity, planned, work.intakes[0], key)}
+    if work.cursor:
+        from tailrace.incremental import extracts
+
+        return await activity.block(extracts.read, activity, work)
     if planned.call is None:
         return await activity.block(_read, activity)
     if work.engine == "pyspark":
@@ -60,7 +64,7 @@ def _read(activity: Activity) -> Fields:
     ((name, contract),) = _work(activity.planned).outputs.items()
     version = source.version()  # First, so that a change during the read shows on resume.
     with activity.run.checkpoints.scratch() as scratch:
-        checked = _check(activity, name, source.read(contract, scratch))
+        checked = check(activity, name, source.read(contract, scratch))
     return {"outputs": {name: checked}, "source_version": version}
 
 
@@ -91,7 +95,7 @@ def _gather(run: Run, intake: Intake) -> tuple[pl.LazyFrame, Path | None]:
 def _check_returned(activity: Activity, returned: Any, session: Session) -> dict[str, Rows]:
     outputs = _work(activity.planned).outputs
     return {
-        name: _check(activity, name, rows.from_engine(value, outputs[name], session=session))
+        name: check(activity, name, rows.from_engine(value, outputs[name], session=session))
         for name, value in by_output(activity.planned, returned).items()
     }
 
@@ -112,14 +116,16 @@ def by_output(planned: PlannedStep, returned: Any) -> dict[str, Any]:
     )
 
 
-def _check(activity: Activity, name: str, scans: Sequence[Scan]) -> Rows:
+def check(activity: Activity, name: str, scans: Sequence[Scan]) -> Rows:
     run, work, step_id = activity.run, _work(activity.planned), activity.planned.id
     owner = owner_of(activity, name)
     with run.checkpoints.scratch() as scratch:
         valid = scratch / f"valid{suffix_of(run, Port(step_id, name))}"
         invalid = scratch / f"invalid{suffix_of(run, Port(step_id, name, invalid=True))}"
-        contract = work.outputs[name]
-        tally = rows.check(scans, contract, work.gates[name], valid_to=valid, invalid_to=invalid)
+        contract, gates = work.outputs[name], work.gates[name]
+        if work.cursor and run.state.started.stream:  # A small batch may be all bad rows.
+            gates = tuple(gate for gate in gates if gate.name != "some_valid")
+        tally = rows.check(scans, contract, gates, valid_to=valid, invalid_to=invalid)
         return Rows(
             contract=contract.name,
             valid=run.checkpoints.adopt(valid, f"{owner}.valid"),
@@ -149,12 +155,16 @@ def suffix_of(run: Run, port: Port) -> str:
 
 async def _write(activity: Activity, load: PlannedStep, intake: Intake, key: str) -> int:
     run = activity.run
+    count = sum(run.passing.rows(feed.port)[1] for feed in intake.feeds)
+    sink = run.assets.sinks.get(load.step.asset or "")
+    if run.state.started.stream and not count and not (sink and sink.write_mode == "overwrite"):
+        return 0  # Or a stream would leave an empty part in its quarantine for each batch.
     if load.call is None:
         await activity.block(_publish, activity, load.step.asset, intake, key)
     else:
         inputs = await activity.block(_inputs, run, _work(load), [intake], {})
         await activity.call(load.call, inputs[intake.name])
-    return sum(run.passing.rows(feed.port)[1] for feed in intake.feeds)
+    return count
 
 
 def _publish(activity: Activity, asset: str, intake: Intake, key: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tailrace.core.events import AttemptSucceeded, Event, RunResumed, RunStarted
 from tailrace.core.records import Checkpoint
@@ -20,10 +20,16 @@ from tailrace.log import Log
 from tailrace.plan.assets import Bound
 from tailrace.plan.model import Plan
 
+if TYPE_CHECKING:
+    from tailrace.incremental.holds import Holds
+    from tailrace.streams.supply import Supply
+
 
 class Run:
     coroutine_loop: Callable[[], Loop]
     shared_scope: Scope
+    holds: Holds | None = None  # Set if it has cursors and work to do.
+    supply: Supply | None = None  # Set if a stream has started it, as a batch.
 
     def __init__(
         self,

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextvars import copy_context
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any, Protocol, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, Unpack, cast, overload
 from weakref import WeakKeyDictionary
 
 from tailrace.core.events import Event
@@ -17,11 +17,12 @@ from tailrace.engine import pruning, recorded
 from tailrace.engine.admission import Admission
 from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.host import Host
+from tailrace.engine.launcher import Launcher, Series
 from tailrace.engine.live import Feed, LiveEvents
 from tailrace.engine.loops import Loop, callers_loop, outlast
 from tailrace.engine.observers import Observer, process_observers
-from tailrace.engine.request import NO_INPUT, Control, ResumeOptions, RunOptions
-from tailrace.engine.result import RunResult
+from tailrace.engine.request import NO_INPUT, Control, ResumeOptions, RunOptions, Unfinished
+from tailrace.engine.result import RunFailed, RunResult
 from tailrace.engine.run import Run
 from tailrace.engine.scopes import Scope
 from tailrace.engine.signals import StoppedBySigterm
@@ -36,6 +37,12 @@ from tailrace.plan.model import Plan
 from tailrace.plan.planner import make_plan
 from tailrace.profile import Profile
 
+if TYPE_CHECKING:
+    from tailrace.incremental.backfill import BackfillOptions, BackfillResult
+    from tailrace.streams.settings import StreamOptions, StreamResult
+
+T = TypeVar("T")
+Result = TypeVar("Result", RunResult[Any], "BackfillResult", "StreamResult")
 In = TypeVar("In", contravariant=True)
 Out = TypeVar("Out", covariant=True)
 
@@ -142,22 +149,35 @@ class Runtime:
     ) -> RunResult[Any]:
         """Like `run`. Cancelling the caller cancels the run, and waits until that is recorded."""
         caller, control = callers_loop(), Control()
+        work = partial(self._execute, target, options, control, value=value, caller=caller)
+        return _checked(await self._await(work, control, caller), options)
 
-        async def execute() -> RunResult[Any]:
-            run = await to_completion(self._admit, target, value, options, control, caller)
-            if isinstance(run, RunResult):
-                return run
-            try:
-                if run.opening:
-                    await Supervisor(run, control, self._watchers()).supervise()
-            finally:
-                await to_completion(self._release, run, control)
-            return _result_of(run)
+    def backfill(
+        self, target: Any, over: Mapping[str, Iterable[Any]], /, **options: Unpack[BackfillOptions]
+    ) -> BackfillResult:
+        """Run once for each value of some params, but for those that have succeeded before."""
+        from tailrace.incremental.backfill import Backfill
 
-        with StoppedBySigterm(control):
-            executing = self._host.engine_loop(caller).spawn(execute)
-            result = await outlast(executing, partial(_interrupt, control))
-        return _checked(result, options)
+        control = Control()
+        work = self._series(Backfill(self.plan(target), over, options), control, None)
+        return _checked(self._block_on(work, control), options)
+
+    def stream(self, target: Any, /, **options: Unpack[StreamOptions]) -> StreamResult:
+        """Run a pipeline for each batch of new rows, until it is stopped or a batch fails."""
+        from tailrace.streams.query import Query
+
+        control = Control()
+        work = self._series(Query(self.plan(target), options), control, None)
+        return _checked(self._block_on(work, control), options)
+
+    async def astream(self, target: Any, /, **options: Unpack[StreamOptions]) -> StreamResult:
+        """Like `stream`. Cancelling the caller stops it, once the current batch has ended."""
+        from tailrace.streams.query import Query
+
+        caller, control = callers_loop(), Control()
+        query = Query(self.plan(target), options)
+        work = self._series(query, control, caller)
+        return _checked(await self._await(work, control, caller), options)
 
     def resume(
         self, run_id: str, target: Target | None = None, **options: Unpack[ResumeOptions]
@@ -165,7 +185,7 @@ class Runtime:
         """Run an id again. Without a target, the one that the log names is imported."""
         target = target or load_recorded_target(recorded.origin_of(self.log, run_id), run_id)
         recorded.require(self.log, run_id)
-        return self._run(target, NO_INPUT, {"params": None, **options, "run_id": run_id})
+        return self._run(target, NO_INPUT, cast(RunOptions, {**options, "run_id": run_id}))
 
     def recover(self, *targets: Target) -> list[RunResult[Any]]:
         """Resume, oldest first, every run of these targets whose process died."""
@@ -216,6 +236,9 @@ class Runtime:
 
     def prune(self, *, older_than: timedelta = timedelta(0), failed: bool = False) -> list[str]:
         """Drop the events and files of runs that succeeded or, with `failed`, that finished."""
+        from tailrace.incremental import reuse
+
+        reuse.prune(self._host.folder, datetime.now(UTC) - older_than)
         return pruning.prune(
             self.log,
             self._host.folder,
@@ -227,13 +250,14 @@ class Runtime:
     def _run(
         self, target: Target, value: Any, options: RunOptions, cancel: str | None = None
     ) -> RunResult[Any]:
-        if self._host.owns_this_thread():
-            raise TailraceError(
-                "run() would block the loop that it needs. Write `await rt.arun()`."
-            )
+        self._refuse_to_block_the_loop()
         control = Control()
         with StoppedBySigterm(control):
-            run = self._admit(target, value, options, control, None, cancel)
+            try:
+                run = self._admit(target, value, options, control, None, cancel)
+            except Unfinished:
+                work = partial(self._execute, target, options, control, value, cancel=cancel)
+                return _checked(_wait(self._host.engine_loop(None).spawn(work), control), options)
             if isinstance(run, RunResult):
                 return run
             try:
@@ -244,9 +268,62 @@ class Runtime:
                 self._release(run, control)
         return _checked(_result_of(run), options)
 
+    async def _execute(
+        self,
+        target: Target | Plan,
+        options: RunOptions,
+        control: Control,
+        value: Any = NO_INPUT,
+        caller: Loop | None = None,
+        cancel: str | None = None,
+    ) -> RunResult[Any]:
+        """One whole run, on the engine's loop."""
+        try:
+            run = await to_completion(self._admit, target, value, options, control, caller, cancel)
+        except Unfinished as refusal:
+            earlier = refusal
+        else:
+            if isinstance(run, RunResult):
+                return run
+            try:
+                if run.opening:
+                    await Supervisor(run, control, self._watchers()).supervise()
+            finally:
+                await to_completion(self._release, run, control)
+            return _result_of(run)
+        if cancel:
+            raise earlier
+        resumed = await self._execute(target, {"run_id": earlier.run_id}, control, caller=caller)
+        if not resumed.success:
+            raise RunRefused(f"{earlier}\n\n{RunFailed(resumed)}")
+        return await self._execute(target, options, control, value, caller)
+
+    def _series(
+        self, series: Series[T], control: Control, caller: Loop | None
+    ) -> Callable[[], Awaitable[T]]:
+        refuse_while_importing()
+        launcher = Launcher(self._host, self.log, caller, partial(self._execute, caller=caller))
+        return partial(series.carry_out, launcher, control)
+
+    async def _await(self, work: Callable[[], Awaitable[T]], control: Control, caller: Loop) -> T:
+        with StoppedBySigterm(control):
+            working = self._host.engine_loop(caller).spawn(work)
+            return await outlast(working, partial(_interrupt, control))
+
+    def _block_on(self, work: Callable[[], Awaitable[T]], control: Control) -> T:
+        self._refuse_to_block_the_loop()
+        with StoppedBySigterm(control):
+            return _wait(self._host.engine_loop(None).spawn(work), control)
+
+    def _refuse_to_block_the_loop(self) -> None:
+        if self._host.owns_this_thread():
+            raise TailraceError(
+                "run() would block the loop that it needs. Write `await rt.arun()`."
+            )
+
     def _admit(
         self,
-        target: Target,
+        target: Target | Plan,
         value: Any,
         options: RunOptions,
         control: Control,
@@ -254,7 +331,7 @@ class Runtime:
         cancel: str | None = None,
     ) -> Run | RunResult[Any]:
         refuse_while_importing()
-        plan, host = self.plan(target), self._host
+        plan, host = target if isinstance(target, Plan) else self.plan(target), self._host
         admission = Admission(plan, host.log, host.folder, self._watchers(), options)
         run = admission.admit(value, cancel)
         if not isinstance(run, Run):
@@ -286,7 +363,7 @@ class Runtime:
         return [*process_observers(), *self.observers, *self._feed.as_observers()]
 
 
-def _wait(supervised: Future[None], control: Control) -> None:
+def _wait(supervised: Future[T], control: Control) -> T:
     """The first Ctrl-C cancels the run. A second leaves it as a crash would."""
     try:
         supervised.exception()
@@ -298,7 +375,7 @@ def _wait(supervised: Future[None], control: Control) -> None:
             control.abort()
             supervised.exception()
         raise
-    supervised.result()
+    return supervised.result()
 
 
 def _interrupt(control: Control, interruption: BaseException) -> None:
@@ -310,7 +387,7 @@ def _result_of(run: Run) -> RunResult[Any]:
     return RunResult.of(run.state, run.events, run.checkpoints.state_folder)
 
 
-def _checked(result: RunResult[Any], options: RunOptions) -> RunResult[Any]:
+def _checked(result: Result, options: Mapping[str, object]) -> Result:
     if options.get("raise_on_failure", True):
         result.raise_for_failure()
     return result

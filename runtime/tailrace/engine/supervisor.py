@@ -106,11 +106,12 @@ class Supervisor:
 
     async def _commit(self) -> list[e.Event]:
         events, self._uncommitted = self._uncommitted, []
-        log = self._run.log
+        log, holds = self._run.log, self._run.holds
+        moves = holds.moves(self._state) if holds else ()
         if log.is_remote:
-            await to_completion(log.append, events)
+            await to_completion(log.append, events, moves)
         else:
-            log.append(events)  # Quicker than the hop to a thread.
+            log.append(events, moves)  # Quicker than the hop to a thread.
         self._run.events += events
         if self._observers:
             self._tell(lambda observer: observer.committed(self._state, events))

@@ -49,11 +49,13 @@ def function_asset(name: str, options: Mapping[str, Any], role: str) -> Function
 
 
 def placeholders(options: Mapping[str, Any]) -> list[str]:
-    return [found[1] for found in _PLACEHOLDER.finditer(_path(options))]
+    """The params that an asset takes, in its path or in its query."""
+    return [found[1] for found in _PLACEHOLDER.finditer(_path(options))] + _unbound(options)
 
 
 def unrevealed(options: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(replace_secrets(dict(options), lambda secret: MASK))
+    given = dict(replace_secrets(dict(options), lambda secret: MASK))
+    return _with_parameters(given, dict.fromkeys(_unbound(given)))
 
 
 def bind(plan: Plan, params: Mapping[str, Any]) -> Bound:
@@ -63,9 +65,10 @@ def bind(plan: Plan, params: Mapping[str, Any]) -> Bound:
 
     def options(name: str) -> dict[str, Any]:
         given = dict(replace_secrets(dict(plan.profile.assets[name]), Secret.reveal))
-        if placeholders(given):
+        if _PLACEHOLDER.search(_path(given)):
             given["path"] = _fill(name, _path(given), params)
-        return given
+        where = f"The query of asset {name!r}"
+        return _with_parameters(given, {it: _param(params, it, where) for it in _unbound(given)})
 
     sources: dict[str, Source] = {}
     sinks: dict[str, Sink] = {}
@@ -101,16 +104,37 @@ def _path(options: Mapping[str, Any]) -> str:
     return str(os.fspath(path)) if isinstance(path, str | os.PathLike) else ""
 
 
+def _unbound(options: Mapping[str, Any]) -> list[str]:
+    """The `:names` in a query to which its own 'parameters' give no value."""
+    query, bound = options.get("query"), options.get("parameters") or {}
+    if options.get("plugin") != "sql" or not isinstance(query, str):
+        return []
+    from tailrace.assets.sql.source import names_in
+
+    return sorted(names_in(query) - {*bound}) if isinstance(bound, Mapping) else []
+
+
+def _with_parameters(options: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
+    return (
+        options | {"parameters": {**(options.get("parameters") or {}), **more}} if more else options
+    )
+
+
+def _param(params: Mapping[str, Any], name: str, where: str) -> Any:
+    if name not in params:
+        raise ConfigurationError(f"{where} needs the param {name!r}. Pass it in `params`.")
+    return params[name]
+
+
 def _fill(asset: str, template: str, params: Mapping[str, Any]) -> str:
     def text(found: re.Match[str]) -> str:
         name, where = found[1], f"The path of asset {asset!r}"
-        if name not in params:
-            raise ConfigurationError(f"{where} needs the param {name!r}. Pass it in `params`.")
+        param = _param(params, name, where)
         try:
-            value = format(params[name], found[2] or "")
+            value = format(param, found[2] or "")
         except (TypeError, ValueError):
             raise ConfigurationError(
-                f"{where} cannot format the param {name!r}, a {type(params[name]).__name__}, as "
+                f"{where} cannot format the param {name!r}, a {type(param).__name__}, as "
                 f"{found[0]}. Pass another type, or declare one with Param[...] on a step."
             ) from None
         escapes = not value or ".." in re.split(r"[/\\]", value) or re.search(r"[*?\[]", value)

@@ -100,7 +100,7 @@ def plan_callback(
             policy=own.policy or execution.callback_failure_policy,
             timeout_seconds=own.timeout_seconds or execution.callback_timeout_seconds,
         )
-        mentioned = sorted(call.reach.names.intersection(catalogue.names) - set(dir(context)))
+        mentioned = sorted(call.reach.attributes.intersection(catalogue.names) - set(dir(context)))
         return PlannedCallback(
             hook=hook,
             call=call,

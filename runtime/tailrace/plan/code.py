@@ -1,80 +1,54 @@
-"""Reads a function without running it: what it is, and what it refers to."""
+"""Finds all of the user's own code that a function leads to, and takes its fingerprint."""
 
 from __future__ import annotations
 
 import ast
 import dis
 import inspect
-import linecache
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache, partial
-from hashlib import blake2b
+from functools import cached_property, lru_cache, partial
+from importlib.machinery import PathFinder
+from importlib.util import resolve_name
+from itertools import islice
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+from tailrace.plan.callables import digest as digest
+from tailrace.plan.callables import frozen as frozen
+from tailrace.plan.callables import innermost as innermost
+from tailrace.plan.callables import is_async as is_async
+from tailrace.plan.callables import name_of as name_of
+from tailrace.plan.callables import source_of as source_of
+from tailrace.plan.statements import Definition, source_in
 from tailrace.secrets import Secret
 
 _CONSTANTS = (str, bytes, int, float, complex, type(None), Decimal, date, time, timedelta, Enum)
+_METHODS = (FunctionType, staticmethod, classmethod, property, cached_property)
 _STANDARD_LIBRARY = str(PurePath(os.__file__).parent)
 _BUILT_IN = {name.removeprefix("_") for name in sys.builtin_module_names}
-_WRITES = {dis.opmap["STORE_GLOBAL"], dis.opmap["STORE_DEREF"]}
+_LARGEST_REGISTRY = 1000
 
-
-def digest(*parts: object) -> str:
-    return blake2b(repr(parts).encode(errors="backslashreplace"), digest_size=8).hexdigest()
-
-
-def innermost(function: Any) -> Any:
-    """The plain function behind decorators, partials, methods and callable objects."""
-    while True:
-        function = inspect.unwrap(function)
-        if isinstance(function, partial):
-            function = function.func
-        elif isinstance(function, MethodType):
-            function = function.__func__
-        elif not isinstance(function, type) and inspect.isfunction(type(function).__call__):
-            function = type(function).__call__
-        else:
-            return function
-
-
-def name_of(function: Any) -> str:
-    while isinstance(function, partial):
-        function = function.func
-    return str(getattr(function, "__name__", type(function).__name__))
-
-
-def source_of(function: Any) -> str | None:
-    code = getattr(innermost(function), "__code__", None)
-    return f"{code.co_filename}:{code.co_firstlineno}" if code else None
-
-
-def is_async(function: Any) -> bool:
-    inner = innermost(function)
-    return any(
-        inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each)
-        for each in (function, inner)
-    )
+Namespace = Mapping[str, Any]
 
 
 class Reach:
-    """All the user's own code that a value leads to. Other installed packages are not entered."""
+    """Other installed packages are not entered."""
 
-    def __init__(self, root: object) -> None:
+    def __init__(self, root: object, *more: object) -> None:
         self._package = _package(getattr(innermost(root), "__module__", None))
-        self.names: set[str] = set()  # Every global, attribute and import that the code mentions.
+        self.attributes: set[str] = set()  # Those that the code takes from its arguments.
         self.packages: set[str] = set()  # The libraries that it refers to.
         self.functions: set[object] = set()
         self.modules: set[str] = set()
         self._parts: list[object] = []
-        self._seen: dict[int, object] = {}
-        pending = [root]
+        self._seen: dict[object, object] = {}
+        pending = [root, *more]
         while pending:
             pending.extend(self._visit(pending.pop()))
         self.fingerprint = digest(*self._parts)
@@ -95,65 +69,95 @@ class Reach:
     def _visit_object(self, value: object) -> Iterator[object]:
         if isinstance(value, partial):
             yield value.func, value.args, tuple(value.keywords.items())
-        elif isinstance(value, MethodType | staticmethod | classmethod):
+        elif isinstance(value, MethodType):
+            yield value.__func__, value.__self__
+        elif isinstance(value, staticmethod | classmethod):
             yield value.__func__
-        elif isinstance(value, property):
-            yield value.fget
+        elif isinstance(value, property | cached_property):
+            yield value.fget if isinstance(value, property) else value.func
         elif isinstance(value, ModuleType):
             self.packages.add(_package(value.__name__))
+        elif type(value) in (dict, list):
+            yield from _registered(value)
         elif isinstance(value, FunctionType) and self._is_users(value.__globals__):
             yield from self._visit_function(value)
         elif wrapped := inspect.getattr_static(value, "__wrapped__", None):
-            yield wrapped
-        elif not isinstance(value, type) and not inspect.isroutine(value):
+            yield wrapped, *_registered(inspect.getattr_static(value, "registry", ()))
+        elif isinstance(value, type):
+            yield from self._visit_class(value)
+        elif not inspect.isroutine(value):
             yield type(value)
-        else:
-            module = getattr(value, "__module__", None) or "builtins"
+        elif (module := getattr(value, "__module__", None) or "builtins") != "builtins":
             self.packages.add(_package(module))
-            if isinstance(value, type) and self._is_users(vars(sys.modules.get(module, sys))):
-                self.modules.add(module)
-                yield tuple(inspect.get_annotations(value)), value.__bases__
-                yield from (each for each in vars(value).values() if _is_method(each))
-            elif module != "builtins" and not isinstance(value, type):
-                self._parts.append(getattr(value, "__qualname__", ""))
+            self._parts.append(getattr(value, "__qualname__", ""))
+
+    def _visit_class(self, kind: type) -> Iterator[object]:
+        self.packages.add(_package(kind.__module__))
+        namespace = vars(sys.modules.get(kind.__module__, sys))
+        if self._is_users(namespace):
+            self.modules.add(kind.__module__)
+            body = source_in(namespace.get("__file__")).classes.get(kind.__name__, Definition())
+            self._parts.append(body.text)
+            yield tuple(inspect.get_annotations(kind)), kind.__bases__
+            yield from (each for each in vars(kind).values() if isinstance(each, _METHODS))
+            yield from self._globals(namespace, body.mentions, body.mentions)
 
     def _visit_function(self, function: FunctionType) -> Iterator[object]:
         self.functions.add(function)
         self.modules.add(function.__module__)
-        fingerprint, names, written, imported = _read(function.__code__)
-        self._parts.append(fingerprint)
-        self.packages.update(imported)
-        self.names.update(names)
+        reading = _read(function.__code__)
+        self._parts.append(reading.fingerprint)
+        self.attributes.update(reading.attributes)
         yield function.__defaults__, tuple((function.__kwdefaults__ or {}).items())
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            if name not in written and cell != CellType():
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        for name, cell in cells:
+            if name not in reading.assigned and cell != CellType():
                 yield cell.cell_contents
-        yield from self._globals(function.__globals__, names)
+        for module in reading.imports:
+            self._import(_absolute(module, function.__globals__))
+        yield from self._globals(function.__globals__, reading.names, reading.names)
 
     def _globals(
-        self, namespace: Mapping[str, Any], names: tuple[str, ...], *via: ModuleType
+        self, namespace: Namespace, names: Iterable[str], attributes: Iterable[str]
     ) -> Iterator[object]:
-        # A variable counts by the statement that sets it, not by its value, which may come from
-        # the clock or the environment and so differ in the process that resumes.
-        statements = _assignments("".join(linecache.getlines(namespace.get("__file__") or "")))
-        pending, seen = list(names), set(names)
-        for name in pending:
+        """Follow names in a module, and `attributes` in any of the user's modules among them."""
+        variables = source_in(namespace.get("__file__")).variables
+        for name in names:
             if name not in namespace:
                 continue
-            text, mentioned = statements.get(name, ("", ()))
-            self._parts.append(text)
-            pending += (other for other in mentioned if other not in seen)
-            seen.update(mentioned)
             value = namespace[name]
-            if callable(value) or isinstance(value, ModuleType):
-                yield value
-            if isinstance(value, ModuleType) and value not in via and self._is_users(vars(value)):
+            if isinstance(value, ModuleType) and self._is_users(vars(value)):
                 self.modules.add(value.__name__)
-                yield from self._globals(vars(value), names, *via, value)
+                others = [each for each in attributes if each != name]
+                yield from self._globals(vars(value), others, others)
+            if (id(namespace), name) in self._seen:
+                continue
+            self._seen[id(namespace), name] = None
+            definition = variables.get(name, Definition())
+            self._parts.append(definition.text)
+            yield from self._globals(namespace, definition.mentions, attributes)
+            for module, original in (*definition.imported_from, *_starred(variables, name)):
+                home = sys.modules.get(_absolute(module, namespace))
+                if home and self._is_users(vars(home)):
+                    self.modules.add(home.__name__)
+                    yield from self._globals(vars(home), [original], attributes)
+            if callable(value) or isinstance(value, ModuleType | dict | list):
+                yield value
+            elif self._is_users(vars(sys.modules.get(type(value).__module__, sys))):
+                yield type(value)
 
-    def _is_users(self, namespace: Mapping[str, Any]) -> bool:
+    def _import(self, module: str) -> None:
+        """A module that a function imports may not be loaded yet, so all its source counts."""
+        self.packages.add(_package(module))
+        path = None
+        for part in module.split("."):
+            spec = PathFinder.find_spec(part, path)
+            if spec is None or not self._is_users({"__name__": module, "__file__": spec.origin}):
+                return
+            self._parts.append(ast.dump(source_in(spec.origin).tree))
+            path = list(spec.submodule_search_locations or ())
+
+    def _is_users(self, namespace: Namespace) -> bool:
         package, file = _package(namespace.get("__name__")), namespace.get("__file__") or ""
         if package in ("tailrace", "tailrace_contracts"):
             return False
@@ -162,23 +166,42 @@ class Reach:
         return not file.startswith(_STANDARD_LIBRARY) if file else package not in _BUILT_IN
 
 
+class _Reading(NamedTuple):
+    fingerprint: str
+    names: tuple[str, ...]  # Every global, attribute and import that it mentions.
+    assigned: set[str]  # The variables of its surroundings that it sets.
+    attributes: set[str]
+    imports: list[str]
+
+
 @lru_cache(maxsize=4096)
-def _read(outer: CodeType) -> tuple[str, tuple[str, ...], set[str], set[str]]:
-    """Code's fingerprint, the names that it mentions and assigns, and the packages it imports."""
+def _read(outer: CodeType) -> _Reading:
     parts: list[object] = []
     names: dict[str, None] = {}
-    written, imported = set(), set()
+    assigned, attributes, imports, arguments = set(), set(), list[str](), set[str]()
     for code in _with_nested(outer):
         names.update(dict.fromkeys(code.co_names))
-        parts.append(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-        for op in dis.get_instructions(code):
-            if op.opcode in _WRITES:
-                written.add(op.argval)
+        parts.append(own := code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+        arguments.update(name for name in own if name != "self")
+        ops = [op for op in dis.get_instructions(code) if op.opname not in ("NOP", "EXTENDED_ARG")]
+        for index, op in enumerate(ops):
+            parts.append((op.opname, _argument(op)))
+            if op.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+                assigned.add(op.argval)
             elif op.opname == "IMPORT_NAME":
-                imported.add(_package(op.argval))
-            if op.opname not in ("NOP", "EXTENDED_ARG"):
-                parts.append((op.opname, _argument(op)))
-    return digest(*parts), tuple(names), written, imported
+                module = "." * ops[index - 2].argval + op.argval
+                joint = "." * bool(op.argval)
+                imports += (module, *(module + joint + it for it in ops[index - 1].argval or ()))
+            elif op.opname in ("LOAD_ATTR", "LOAD_METHOD") and _local(ops[index - 1]) in arguments:
+                attributes.add(op.argval)
+    return _Reading(digest(*parts), tuple(names), assigned, attributes, imports)
+
+
+def _local(op: dis.Instruction) -> str | None:
+    """The local variable that an instruction leaves on top of the stack."""
+    if "LOAD_FAST" not in op.opname and op.opname != "LOAD_DEREF":
+        return None
+    return str(op.argval[-1] if isinstance(op.argval, tuple) else op.argval)
 
 
 def _argument(op: dis.Instruction) -> object:
@@ -194,27 +217,21 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
             yield from _with_nested(constant)
 
 
-def _is_method(member: object) -> bool:
-    return isinstance(member, FunctionType | staticmethod | classmethod | property)
+def _registered(container: Any) -> list[object]:
+    """The functions in a table of them, as a decorator or `singledispatch` fills it."""
+    members = container.values() if isinstance(container, Mapping) else container
+    found = islice(members, _LARGEST_REGISTRY) if isinstance(members, Iterable) else ()
+    return [each for each in [*found] if isinstance(each, FunctionType)]
+
+
+def _starred(variables: Mapping[str, Definition], name: str) -> list[tuple[str, str]]:
+    return [(module, name) for module, _ in variables.get("*", Definition()).imported_from]
+
+
+def _absolute(module: str, importer: Namespace) -> str:
+    package = importer.get("__package__")
+    return resolve_name(module, package) if package else module.lstrip(".")
 
 
 def _package(module: str | None) -> str:
     return (module or "builtins").partition(".")[0].removeprefix("_")
-
-
-@lru_cache(maxsize=256)
-def _assignments(source: str) -> dict[str, tuple[str, tuple[str, ...]]]:
-    """For each variable of a module, the statements that set it and the names that they mention."""
-    found: dict[str, tuple[str, tuple[str, ...]]] = {}
-    try:
-        body = ast.parse(source).body
-    except SyntaxError:  # It is being edited, and is no longer what was imported.
-        return found
-    for statement in body:
-        if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
-            names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
-            read = tuple(name.id for name in names if isinstance(name.ctx, ast.Load))
-            for name in (name.id for name in names if isinstance(name.ctx, ast.Store)):
-                text, mentioned = found.get(name, ("", ()))
-                found[name] = (text + ast.dump(statement), mentioned + read)
-    return found

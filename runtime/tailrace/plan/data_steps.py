@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tailrace.assets import Sink, Source, bind_sink, bind_source
+from tailrace.assets.base import Subscription
 from tailrace.diagnostics import Code, Diagnostic
 from tailrace.errors import ConfigurationError, suggest
 from tailrace.plan import calls
 from tailrace.plan.assets import function_asset, unrevealed
 from tailrace.plan.blueprint import Draft
-from tailrace.plan.code import Reach, digest, name_of
+from tailrace.plan.code import Reach, digest, frozen, name_of
 from tailrace.plan.fit import class_of
 from tailrace.plan.model import RowWork, Work
 from tailrace.plan.problems import Problem
@@ -45,7 +46,7 @@ def plan_work(
 
             check_step(draft, gates, catalogue)
     elif profile is not None:
-        work = _plan_asset(draft, profile, catalogue, rows)
+        work = _plan_asset(draft, options, profile, catalogue, rows)
     else:
         return Work()
     if options.partitioned:
@@ -57,6 +58,7 @@ def plan_work(
             [[feed.port for feed in intake.feeds] for intake in draft.intakes],
             [(name, contract.fingerprint) for name, contract in draft.outputs.items()],
             [gate.fingerprint for each in gates.values() for gate in each],
+            work.rows and (work.rows.cursor, work.rows.watermark),
         )
     )
 
@@ -90,7 +92,9 @@ def clashing_loads(loads: Iterable[tuple[str, Work]]) -> Iterable[Diagnostic]:
             )
 
 
-def _plan_asset(draft: Draft, profile: Profile, catalogue: Catalogue, rows: dict[str, Any]) -> Work:
+def _plan_asset(
+    draft: Draft, options: StepOptions, profile: Profile, catalogue: Catalogue, rows: dict[str, Any]
+) -> Work:
     name, reads = draft.asset or "", draft.kind == "extract"
     if name not in profile.assets:
         raise Problem(
@@ -104,6 +108,7 @@ def _plan_asset(draft: Draft, profile: Profile, catalogue: Catalogue, rows: dict
         location = f"function {name_of(function)}"
         if reads:
             call, _ = calls.plan_implementation(function, (), (), catalogue)
+            rows |= _following(draft, options, None)
             return Work("", call, RowWork(**rows), location)
         call = calls.plan_function(function, catalogue, "the rows to write")
         if call.subject is None:
@@ -117,8 +122,10 @@ def _plan_asset(draft: Draft, profile: Profile, catalogue: Catalogue, rows: dict
         asset: Source | Sink = (bind_source if reads else bind_sink)(name, unrevealed(given))
     except ConfigurationError as error:
         raise Problem(Code.BAD_ASSET, str(error)) from None
-    # The path counts as the location that it comes to in each run.
-    fingerprint = Reach(_frozen({**unrevealed(given), "path": None})).fingerprint
+    if isinstance(asset, Source) and reads:
+        rows |= _following(draft, options, asset)
+    # The path counts as the location that it comes to in each run, and rows by their version.
+    fingerprint = Reach(frozen(unrevealed(given) | {"path": None, "frame": None})).fingerprint
     work = Work(fingerprint, None, RowWork(**rows), asset.location)
     if reads or not isinstance(asset, Sink):
         return work
@@ -128,6 +135,21 @@ def _plan_asset(draft: Draft, profile: Profile, catalogue: Catalogue, rows: dict
         shares=asset.write_mode in ("append", "merge"),
         caveat=asset.caveat,
     )
+
+
+def _following(draft: Draft, options: StepOptions, source: Source | None) -> dict[str, Any]:
+    """The fields of `RowWork` that say how an extract finds what is new."""
+    is_subscribed = isinstance(source, Subscription)
+    is_plain = options.cursor is None and options.watermark is None and not is_subscribed
+    if is_plain or not draft.outputs:
+        return {}
+    from tailrace.incremental.planning import plan_cursor
+
+    return {
+        "cursor": plan_cursor(options, draft.outputs["result"], source),
+        "watermark": options.watermark,
+        "replayable": getattr(source, "replayable", True),
+    }
 
 
 def _check_partitions(draft: Draft, work: Work) -> None:
@@ -143,13 +165,6 @@ def _check_partitions(draft: Draft, work: Work) -> None:
     if fault:
         message = f"Step {draft.id!r} cannot be partitioned: {fault}."
         raise Problem(Code.BAD_OPTION, message, "Remove `partitioned`.")
-
-
-def _frozen(option: Any) -> object:
-    if isinstance(option, Mapping):
-        keys = sorted(option.keys() - {"frame"}, key=str)  # Rows count by the source's version.
-        return tuple((key, _frozen(option[key])) for key in keys)
-    return tuple(map(_frozen, option)) if isinstance(option, list) else option
 
 
 def _engine(draft: Draft, profile: Profile | None) -> str:

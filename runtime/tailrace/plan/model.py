@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from os import PathLike
     from pathlib import Path
 
+    from tailrace.incremental.declarations import Cursor, Watermark
     from tailrace_contracts import Contract, Gate
 
 Scope = Literal["runtime", "run", "region", "step", "attempt"]
@@ -77,6 +78,9 @@ class RowWork(Struct, frozen=True, kw_only=True):
     outputs: Mapping[str, Contract] = {}
     gates: Mapping[str, tuple[Gate, ...]] = {}
     partitioned: bool = False
+    cursor: Cursor | None = None
+    watermark: Watermark | None = None
+    replayable: bool = True
 
 
 class Work(NamedTuple):
@@ -100,6 +104,7 @@ class PlannedStep(Struct, frozen=True, kw_only=True):
     callbacks: Mapping[str, tuple[PlannedCallback, ...]] = {}
     resources: tuple[str, ...] = ()  # All that it or its callbacks may open.
     region: str | None = None
+    reuse: bool = False
 
     @property
     def id(self) -> str:
@@ -142,6 +147,11 @@ class Plan(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         """The steps, and under None the pipeline itself."""
         return {None: self.pipeline} | {step.id: step for step in self.steps}
 
+    @cached_property
+    def cursors(self) -> tuple[PlannedStep, ...]:
+        """The extracts that read only what is new."""
+        return tuple(step for step in self.steps if step.rows and step.rows.cursor is not None)
+
     def affected_by(self, thing: object) -> tuple[str, ...]:
         """The ids of the steps that a change to a step, function, module or asset reaches."""
         hit = {step.id for step in self.steps if _involves(step, thing)}
@@ -179,6 +189,8 @@ class Plan(Struct, frozen=True, kw_only=True, eq=False, dict=True):
             facts = [
                 f"{step.kind} {step.name}" if planned is not self.pipeline else "the pipeline",
                 step.location,
+                planned.rows and planned.rows.cursor and f"new by {planned.rows.cursor.follows}",
+                planned.reuse and "reused",
                 step.needs and f"after {', '.join(step.needs)}",
                 step.within and f"within {step.within}",
                 planned.resources and f"uses {', '.join(planned.resources)}",

@@ -64,6 +64,9 @@ def _shared_memory(plan: Plan, name: str) -> Iterator[Diagnostic]:
         if step.kind == "load" and plan.profile.assets[step.asset or ""].get("plugin") == "memory":
             fault = f"{apart}, so the rows that {step.id!r} loads into memory would be lost"
             yield _unsupported(name, fault, "Bind its asset to a file or a table.")
+        if planned.rows and planned.rows.cursor:
+            fault = f"{apart}, so the cursor of {step.id!r} cannot move with the whole run"
+            yield _unsupported(name, fault, "Choose each run's rows with a param, such as a date.")
         if planned.region and not step.within:
             first = regions.setdefault(planned.region, step.id)
             if first != step.id:

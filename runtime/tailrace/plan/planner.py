@@ -81,6 +81,7 @@ class _Planner:
                 self.catalogue.binding(name)
         self.defaults = self._step_defaults()
         self.steps = self._route_rejects([self._step(draft) for draft in blueprint.drafts])
+        self._review_cursors()
         self.pipeline = self._pipeline()
         self.quarantines = self._spare_assets() if profile and profile.assets else {}
         self.params = self._params()
@@ -188,6 +189,7 @@ class _Planner:
             callbacks=callbacks,
             resources=uses,
             region=options.region,
+            reuse=options.reuse,
         )
 
     def _inspect(self, draft: Draft) -> tuple[StepOptions, Work, Callbacks]:
@@ -278,6 +280,13 @@ class _Planner:
         return replace(
             load, step=step, callbacks=callbacks, resources=self._uses(load.call, callbacks)
         )
+
+    def _review_cursors(self) -> None:
+        if any(planned.rows and planned.rows.cursor for planned in self.steps):
+            from tailrace.incremental.planning import review
+
+            for finding in review(self.steps, self.works):
+                self.problems.add(finding)
 
     def _spare_assets(self) -> dict[str, PlannedStep]:
         """Check the assets that no step uses, and plan a write to each that could take rejects."""

@@ -10,7 +10,13 @@ from tailrace.core.hooks import HOOKS
 from tailrace.options import parse_options, refuse_unknown
 from tailrace.profile import Count, Delay, Execution, Timeout
 
-_FOR_ROWS = ("max_invalid_fraction", "gates", "partitioned")
+_ONLY_FOR: dict[str, tuple[StepKind, ...]] = {
+    **dict.fromkeys(
+        ("max_invalid_fraction", "gates", "partitioned"), ("extract", "transformation")
+    ),
+    **dict.fromkeys(("cursor", "watermark"), ("extract",)),
+    "reuse": ("extract", "transformation", "node", "branch"),
+}
 
 
 class StepOptions(Struct, frozen=True, kw_only=True):
@@ -23,6 +29,9 @@ class StepOptions(Struct, frozen=True, kw_only=True):
     max_invalid_fraction: Annotated[float, Meta(ge=0, le=1)] | None = None
     gates: Any = ()
     partitioned: bool = False
+    cursor: Any = None
+    watermark: Any = None
+    reuse: bool = False
 
     def retry(self, execution: Execution) -> Retry:
         delay = self.retry_delay_seconds
@@ -43,8 +52,7 @@ KEYWORDS = ALL_HOOKS.union(StepOptions.__struct_fields__)
 
 
 def keywords_of(kind: StepKind) -> list[str]:
-    has_rows = kind in ("extract", "transformation")
-    fields = (name for name in StepOptions.__struct_fields__ if has_rows or name not in _FOR_ROWS)
+    fields = (name for name in StepOptions.__struct_fields__ if kind in _ONLY_FOR.get(name, [kind]))
     return [*HOOKS[kind].names, *fields]
 
 

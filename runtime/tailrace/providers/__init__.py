@@ -10,6 +10,7 @@ from tailrace.providers.sql import SqlDatabase
 
 if TYPE_CHECKING:
     from tailrace.providers.http import HttpClient as HttpClient
+    from tailrace.providers.kafka import KafkaProducer as KafkaProducer
     from tailrace.providers.redis import Redis as Redis
 
 BUILT_IN: dict[str, str] = {
@@ -18,14 +19,19 @@ BUILT_IN: dict[str, str] = {
     "file-secrets": "tailrace.providers.secrets:file_secrets",
     "http": "tailrace.providers.http:http",
     "in-memory-metrics": "tailrace.providers.metrics:in_memory_metrics",
+    "kafka": "tailrace.providers.kafka:kafka",
     "redis": "tailrace.providers.redis:redis",
     "spark": "tailrace.spark.provider:spark",
     "sql": "tailrace.providers.sql:sql",
     "webhook-notifications": "tailrace.providers.webhook:webhook_notifications",
 }
 
-# These extend their libraries' clients, so naming one imports its extra.
-_FROM_EXTRAS = {"HttpClient": "tailrace.providers.http", "Redis": "tailrace.providers.redis"}
+# These are built on their libraries' clients, so naming one imports its extra.
+_FROM_EXTRAS = {
+    "HttpClient": "tailrace.providers.http",
+    "KafkaProducer": "tailrace.providers.kafka",
+    "Redis": "tailrace.providers.redis",
+}
 
 __all__ = [
     "BUILT_IN",

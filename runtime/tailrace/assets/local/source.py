@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import glob
 import os
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
+from zlib import crc32
 
-from tailrace.assets.base import Scan, Source
+from tailrace.assets.base import FileInfo, Scan, Source
 from tailrace.assets.codec import Codec
 from tailrace.assets.layout import has_suffix, is_visible
 from tailrace.errors import PermanentError, suggest
@@ -49,7 +51,35 @@ class LocalSource(Source):
     def partition(self, name: str) -> Source:
         return LocalSource(name, self._codec, self._where)
 
+    def files(self) -> dict[str, FileInfo]:
+        root = self._path
+        while not root.is_dir() and glob.has_magic(str(root)):
+            root = root.parent
+        if not root.exists():
+            raise PermanentError(f"{self._where}: {self._why_nothing()}")
+        prefix = f"{root if root.is_dir() else root.parent}{os.sep}"
+        found = {}
+        for file in sorted(self._names()):
+            with suppress(FileNotFoundError):  # It has been cleared away since it was listed.
+                stat = os.stat(file)  # noqa: PTH116
+                # A rename changes only the first of these, and shows that its writer is done.
+                was_moved = os.name == "posix" and stat.st_ctime_ns > stat.st_mtime_ns
+                stamp = f"{stat.st_size:x}-{stat.st_mtime_ns:x}"
+                written_at = None if was_moved else stat.st_mtime
+                found[file.removeprefix(prefix)] = FileInfo(file, stamp, written_at)
+        return found
+
+    def digest(self) -> str:
+        checksum = size = 0
+        with self._path.open("rb") as file:
+            while block := file.read(2**18):
+                checksum, size = crc32(block, checksum), size + len(block)
+        return f"{size:x}-{checksum:x}"
+
     def _files(self) -> list[Path]:
+        return sorted(map(Path, self._names()))
+
+    def _names(self) -> set[str]:
         if self._path.exists():  # Even if its name looks like a pattern.
             matches = [self._path]
         else:
@@ -57,11 +87,12 @@ class LocalSource(Source):
             # An open spreadsheet has a lock file beside it, with the same suffix.
             matches = [self._start / n for n in names if not Path(n).name.startswith("~$")]
         suffixes = self._codec.format.suffixes
-        files = {match for match in matches if not match.is_dir()}
-        for folder in set(matches) - files:
-            names = list_files(folder)
-            files.update(folder / n for n in names if is_visible(n) and has_suffix(n, suffixes))
-        return sorted(files)
+        folders = {match for match in matches if match.is_dir()}
+        files = {str(match) for match in matches if match not in folders}
+        for folder in folders:
+            data = (n for n in list_files(folder) if is_visible(n) and has_suffix(n, suffixes))
+            files.update(f"{folder}{os.sep}{name}" for name in data)
+        return files
 
     def _why_nothing(self) -> str:
         if self._path.is_dir():

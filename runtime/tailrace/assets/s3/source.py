@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from tailrace.assets.base import Scan, Source
+from tailrace.assets.base import FileInfo, Scan, Source
 from tailrace.assets.codec import Codec
 from tailrace.assets.layout import has_suffix, is_visible
 from tailrace.assets.s3.bucket import THREADS, Bucket, S3Options, locate, open_bucket
@@ -61,6 +61,10 @@ class S3Source(Source):
     def partition(self, name: str) -> Source:
         path = f"s3://{self._options.bucket}/{name}"
         return S3Source(replace(self._options, path=path), self._codec, self._where)
+
+    def files(self) -> dict[str, FileInfo]:
+        with open_bucket(self._options, f"Cannot read {self.location}") as bucket:
+            return {key: FileInfo(key, tag) for key, tag in sorted(self._objects(bucket).items())}
 
     def _objects(self, bucket: Bucket) -> dict[str, str]:
         path = self._options.key

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from tailrace.assets.base import Notation, Scan, Source
 from tailrace.assets.sql.database import Database, Query
+from tailrace.assets.sql.ranges import narrowed
 from tailrace.errors import ConfigurationError, suggest
 
 if TYPE_CHECKING:
-    from tailrace_contracts import Contract
+    from tailrace_contracts import Column, Contract
 
 # Every match is a `:name` placeholder, or text in which a colon does not begin one.
 TOKEN = re.compile(
@@ -21,9 +22,12 @@ TOKEN = re.compile(
 )
 
 
+def names_in(query: str) -> set[str]:
+    return {token["name"] for token in TOKEN.finditer(query) if token["name"]}
+
+
 def check_parameters(query: Query, where: str) -> None:
-    parameters = query.parameters
-    used = {token["name"] for token in TOKEN.finditer(query.text) if token["name"]}
+    parameters, used = query.parameters, names_in(query.text)
     if missing := used - parameters.keys():
         raise ConfigurationError(
             f"{where}: the query uses :{min(missing)}, which is not in 'parameters'. "
@@ -51,3 +55,19 @@ class SqlSource(Source):
         with self._database.begin(self.location, write=False) as transaction:
             rows = transaction.copy_out(self._query, contract, scratch)
         return [Scan(rows, self.location, notation=Notation(exact=True))]
+
+    def from_value(
+        self, contract: Contract, column: Column, low: object, limit: int | None, scratch: Path
+    ) -> Source | None:
+        scratch.mkdir(parents=True, exist_ok=True)
+        with self._database.begin(self.location, write=False) as transaction:
+            query = narrowed(
+                self._query,
+                contract,
+                column,
+                low,
+                limit,
+                fetch=lambda probe: transaction.copy_out(probe, contract, scratch).collect(),
+                is_sqlite=self._database.url.startswith("sqlite"),
+            )
+        return query and SqlSource(self._database, query, self._location)

@@ -1,0 +1,93 @@
+"""`Cursor` and `Watermark`, as an extract declares them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+from decimal import Decimal
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from tailrace.errors import suggest
+from tailrace_contracts.errors import DefinitionError
+
+Distance = timedelta | int | float | Decimal
+Changed = Literal["fail", "again", "ignore"]
+
+
+class Cursor(Struct, frozen=True):
+    """How an extract tells new rows from those that it has loaded. Build one with a method."""
+
+    @staticmethod
+    def column(
+        name: str, *, key: str | Sequence[str] = (), look_back: Distance | None = None
+    ) -> Cursor:
+        """Rows whose value in a column has not been passed.
+
+        `look_back` also finds rows that arrive up to that far behind. `key` tells those apart.
+        """
+        keys = (key,) if isinstance(key, str) else tuple(key)
+        if look_back is not None:
+            if not isinstance(look_back, Distance) or not look_back >= type(look_back)():
+                raise DefinitionError(
+                    f"`look_back` is a timedelta or a number, of zero or more, not {look_back!r}."
+                )
+            if not keys:
+                raise DefinitionError(
+                    "`look_back` needs `key`, the columns that identify a row, to load it once."
+                )
+        return ColumnCursor(name, keys, look_back)
+
+    @staticmethod
+    def files(*, settle_seconds: float = 1.0, changed: Changed = "fail") -> Cursor:
+        """The files that have not been loaded.
+
+        One that is written in place is read once it has been still for `settle_seconds`.
+        `changed` says what to do about a file that changes after it was loaded.
+        """
+        if not (isinstance(settle_seconds, int | float) and settle_seconds >= 0):
+            raise DefinitionError(f"`settle_seconds` is zero or more, not {settle_seconds!r}.")
+        if changed not in get_args(Changed):
+            raise DefinitionError(
+                f"`changed` cannot be {changed!r}. {suggest(str(changed), get_args(Changed))}"
+            )
+        return FileCursor(settle_seconds, changed)
+
+    @property
+    def follows(self) -> str:
+        """What its position is a position in."""
+        return "offsets"
+
+
+class ColumnCursor(Cursor, frozen=True):
+    name: str
+    key: tuple[str, ...]
+    look_back: Distance | None
+
+    @property
+    def follows(self) -> str:
+        return f"column {self.name}"
+
+
+class FileCursor(Cursor, frozen=True):
+    settle_seconds: float
+    changed: Changed
+
+    @property
+    def follows(self) -> str:
+        return "files"
+
+
+class Watermark(Struct, frozen=True):
+    """The latest event time so far, less `allowed_lateness`. Rows behind it go to `.late`."""
+
+    column: str
+    allowed_lateness: timedelta = timedelta(0)
+
+    def __post_init__(self) -> None:
+        lateness = self.allowed_lateness
+        if not isinstance(lateness, timedelta) or lateness < timedelta(0):
+            raise DefinitionError(
+                f"`allowed_lateness` is a timedelta of zero or more, not {lateness!r}."
+            )

@@ -1,0 +1,132 @@
+"""Where cursors stand, as the log keeps it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Self
+from urllib.parse import quote
+
+import msgspec
+from msgspec.structs import replace
+
+from tailrace.errors import ConfigurationError, RunRefused, suggest
+from tailrace.log import Log, Move
+from tailrace.wording import counted
+
+CURSOR, HOLD = "cursor/", "hold/"  # What the names of their positions start with.
+
+
+class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How far one extract has read. This is a file format."""
+
+    follows: str = ""
+    source: str | None = None
+    run_id: str | None = None  # The run that moved it here.
+    watermark: datetime | None = None
+
+    # Of a column. Values are text, and `seen` has a digest of each loaded row from `floor` on.
+    value: str | None = None
+    floor: str | None = None
+    identity: tuple[str, ...] = ()  # The columns that those digests are of.
+    seen: dict[str, list[str]] = {}  # By value. Under "" are the rows whose value is unreadable.
+
+    files: dict[str, tuple[str, str]] = {}  # By name, the stamp and the digest.
+    offsets: dict[str, int] = {}  # By partition, the next to read.
+
+    @classmethod
+    def decode(cls, text: str | None) -> Self:
+        return msgspec.json.decode(text, type=cls) if text else cls()
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+class CursorInfo(msgspec.Struct, frozen=True, kw_only=True):
+    pipeline_id: str
+    name: str  # PROFILE/STEP, and then the params of its asset.
+    follows: str
+    position: str
+    watermark: datetime | None
+    source: str | None
+    moved_by: str | None
+    held_by: str | None  # An unfinished run.
+
+
+def spelt(params: Mapping[str, object]) -> list[str]:
+    """Each as NAME=VALUE, for use in a name or an id."""
+    texts = {name: getattr(it, "isoformat", it.__str__)() for name, it in params.items()}
+    return [f"{name}={quote(text, safe=':+')}" for name, text in sorted(texts.items())]
+
+
+def holder_in(hold: str | None) -> str | None:
+    """A hold is NONCE RUN_ID."""
+    return hold.partition(" ")[2] if hold else None
+
+
+def list_cursors(log: Log, pipeline_id: str | None = None) -> list[CursorInfo]:
+    positions = {(it.pipeline_id, it.name): it.value for it in log.positions(pipeline_id)}
+    found = []
+    for (pipeline, position), hold in positions.items():
+        if not position.startswith(HOLD):
+            continue
+        name = position.removeprefix(HOLD)
+        mark = Mark.decode(positions.get((pipeline, CURSOR + name)))
+        holder = log.find(holder_in(hold) or "")
+        is_held = holder and holder.status != "succeeded" and holder.remains is None
+        found.append(
+            CursorInfo(
+                pipeline_id=pipeline,
+                name=name,
+                follows=mark.follows,
+                position=_position(mark),
+                watermark=mark.watermark,
+                source=mark.source,
+                moved_by=mark.run_id,
+                held_by=holder_in(hold) if is_held else None,
+            )
+        )
+    return found
+
+
+def reset(log: Log, pipeline_id: str, name: str) -> CursorInfo:
+    """Forget a cursor, so that the next run reads everything."""
+    cursor = _idle_cursor(log, pipeline_id, name)
+    # In this order, an interruption leaves a cursor that is still listed.
+    log.delete_position(pipeline_id, CURSOR + cursor.name)
+    log.delete_position(pipeline_id, HOLD + cursor.name)
+    log.sync()
+    return cursor
+
+
+def follow(log: Log, pipeline_id: str, name: str) -> CursorInfo:
+    """Let a cursor go on from where it is, in a source that has moved."""
+    cursor = _idle_cursor(log, pipeline_id, name)
+    if text := log.position(pipeline_id, CURSOR + cursor.name):
+        unbound = replace(Mark.decode(text), source=None)
+        log.move(Move(pipeline_id, CURSOR + cursor.name, text, unbound.encode()))
+        log.sync()
+    return cursor
+
+
+def _idle_cursor(log: Log, pipeline_id: str, name: str) -> CursorInfo:
+    cursors = {it.name: it for it in list_cursors(log, pipeline_id)}
+    by_step = [full for full in cursors if full.split("/")[1] == name]
+    matches = [name] if name in cursors else by_step
+    if len(matches) != 1:
+        fault = "several cursors for the step" if matches else "no cursor"
+        raise ConfigurationError(f"{pipeline_id} has {fault} {name!r}. {suggest(name, cursors)}")
+    cursor = cursors[matches[0]]
+    holder = log.find(cursor.held_by) if cursor.held_by else None
+    if holder and holder.status == "running":
+        raise RunRefused(
+            f"Run {holder.run_id!r} is using the cursor {cursor.name!r}. Wait for it, or cancel it."
+        )
+    return cursor
+
+
+def _position(mark: Mark) -> str:
+    if mark.follows == "files":
+        return counted(len(mark.files), "file")
+    offsets = " ".join(f"{partition}:{offset}" for partition, offset in mark.offsets.items())
+    return mark.value or offsets or "the start"

@@ -1,0 +1,87 @@
+"""Reads a module's source, to find the statements that give each of its names a value.
+
+Data counts by those statements and not by its value, which may come from the clock or the
+environment, or change as the program runs, and so differ in the process that resumes.
+"""
+
+import ast
+import linecache
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+
+from msgspec import Struct
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+class Definition(Struct):
+    text: str = ""
+    mentions: list[str] = []
+    imported_from: list[tuple[str, str]] = []  # Modules, with any leading dots, and names in them.
+
+    def add(self, *nodes: ast.AST) -> None:
+        self.text += "".join(map(ast.dump, nodes))
+        names = (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name))
+        self.mentions += (name.id for name in names if isinstance(name.ctx, ast.Load))
+
+
+class Source(Struct, frozen=True):
+    variables: dict[str, Definition]
+    classes: dict[str, Definition]  # What their bodies have besides methods, however nested.
+    tree: ast.Module
+
+
+def source_in(file: str | None) -> Source:
+    return _parse("".join(linecache.getlines(file or "")))
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str) -> Source:
+    try:
+        tree = ast.parse(text)
+    except SyntaxError:  # It is being edited, and is no longer what was imported.
+        tree = ast.parse("")
+    variables, classes = defaultdict[str, Definition](Definition), {}
+    for statement, conditions in _simple_statements(tree, ()):
+        if isinstance(statement, ast.ImportFrom):
+            module = "." * statement.level + (statement.module or "")
+            for alias in statement.names:
+                variables[alias.asname or alias.name].imported_from.append((module, alias.name))
+        for name in _changed_by(statement):
+            variables[name].add(*conditions, statement)
+    for node in ast.walk(tree) if "class " in text else ():
+        if isinstance(node, ast.ClassDef):
+            body = (each for each, _ in _simple_statements(node, ()) if any(_changed_by(each)))
+            classes.setdefault(node.name, Definition()).add(*body)
+    return Source(dict(variables), classes, tree)
+
+
+def _simple_statements(
+    block: ast.AST, conditions: tuple[ast.AST, ...]
+) -> Iterator[tuple[ast.stmt, tuple[ast.AST, ...]]]:
+    """Those that run with a block, each with the headers of the `if`, `for` or `with` around it."""
+    for node in ast.iter_child_nodes(block):
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            continue
+        if hasattr(node, "body") or isinstance(node, ast.Match):
+            parts = ast.iter_child_nodes(node)
+            header = (each for each in parts if isinstance(each, ast.expr | ast.withitem))
+            yield from _simple_statements(node, (*conditions, *header))
+        elif isinstance(node, ast.stmt):
+            yield node, conditions
+
+
+def _changed_by(statement: ast.stmt) -> Iterator[str]:
+    """The names that it assigns, assigns into, or calls a method of for the effect."""
+    targets = [
+        node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store)
+    ]
+    match statement:
+        case ast.Expr(ast.Call(func=ast.Attribute() as method)):
+            targets.append(method)
+    for target in targets:
+        while isinstance(target, ast.Attribute | ast.Subscript):
+            target = target.value
+        if isinstance(target, ast.Name):
+            yield target.id

@@ -1,0 +1,150 @@
+import json
+import sys
+import threading
+from datetime import date, datetime
+from pathlib import Path
+
+import polars as pl
+import pytest
+from click.testing import CliRunner
+
+from orders_feed import TABLE, Order, insert, order
+from tailrace import ConfigurationError, Extract, Load, Param, Pipeline, Profile, Runtime, node
+from tailrace.cli import main
+
+WEEK = {"day": "2026-01-01..2026-01-05"}
+
+
+def backfill(step, over=WEEK, **options):
+    with Runtime() as runtime:
+        return runtime.backfill(step, over, raise_on_failure=False, **options)
+
+
+def statuses(result):
+    return [partition.status for partition in result.partitions]
+
+
+def failing_on(bad_days, seen):
+    @node
+    def work(day: Param[date]):
+        seen.append(day.day)
+        assert day.day not in bad_days
+
+    return work
+
+
+def test_a_range_runs_in_order_stops_at_a_failure_and_resumes_from_it():
+    bad_days, seen = {3}, []
+    work = failing_on(bad_days, seen)
+    assert statuses(backfill(work)) == ["succeeded"] * 2 + ["failed"] + ["pending"] * 2
+    bad_days.clear()
+    result = backfill(work)
+    assert statuses(result) == ["done"] * 2 + ["succeeded"] * 3
+    assert seen == [1, 2, 3, 3, 4, 5]
+    assert result.partitions[0].run_id == "work.default.day=2026-01-01"
+
+
+def test_pruning_does_not_make_it_run_again_and_a_new_name_does():
+    seen = []
+    work = failing_on((), seen)
+    backfill(work)
+    with Runtime() as runtime:
+        runtime.prune()
+    assert statuses(backfill(work)) == ["done"] * 5
+    assert statuses(backfill(work, name="again")) == ["succeeded"] * 5
+
+
+def test_it_can_keep_going_past_a_failure():
+    result = backfill(failing_on({2}, []), keep_going=True)
+    assert statuses(result) == ["succeeded", "failed", *["succeeded"] * 3]
+
+
+def test_several_run_at_a_time_and_no_more():
+    together, running, most = threading.Barrier(3, timeout=30), set(), []
+
+    @node
+    def work(n: Param[int]):
+        running.add(n)
+        together.wait()
+        most.append(len(running))
+        running.remove(n)
+
+    assert backfill(work, {"n": range(6)}, parallel=3).success
+    assert max(most) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("-1..1", [-1, 0, 1]),
+        ("0..25..10", [0, 10, 20]),
+        ("2025-12-01..2026-02-27..1mo", [date(2025, 12, 1), date(2026, 1, 1), date(2026, 2, 1)]),
+        ("2026-01-01T22:00..2026-01-01T23:30", [datetime(2026, 1, 1, hour) for hour in (22, 23)]),
+        ("9999-12-31..9999-12-31", [date.max]),
+    ],
+)
+def test_ranges_include_both_ends(text, values):
+    @node
+    def work(x: Param[object]): ...
+
+    assert [it.params["x"] for it in backfill(work, {"x": text}).partitions] == values
+
+
+@pytest.mark.parametrize(
+    ("over", "words"),
+    [
+        ({"day": "2026-02-01..2026-01-01"}, "ends before it begins"),
+        ({"day": "2026-01-01..2026-02-30"}, "FIRST..LAST"),
+        ({"day": "2026-01-01..2026-02-01..6h"}, "not a step"),
+        ({"day": "monday"}, "needs a list"),
+        ({"day": "0001-01-01..9999-01-01"}, "Split the range"),
+        ({"dya": "2026-01-01..2026-01-02"}, "Did you mean 'day'"),
+        ({}, "needs a range"),
+    ],
+)
+def test_a_bad_range_is_explained(over, words):
+    with pytest.raises(ConfigurationError, match=words):
+        backfill(failing_on((), []), over)
+
+
+def test_a_date_binds_into_a_query_and_fills_a_path():
+    class Daily(Pipeline):
+        raw = Extract[Order](asset="in")
+        out = Load(input=raw.valid, asset="out")
+
+    query = "SELECT * FROM orders WHERE date(at) = :day AND id > :least"
+    source = {"plugin": "sql", "url": TABLE["url"], "query": query, "parameters": {"least": 1}}
+    profile = Profile(assets={"in": source, "out": {"plugin": "csv", "path": "{day:%m/%d}.csv"}})
+    insert(order(1), order(2), order(3, 24 * 60))
+    Daily.backfill({"day": "2026-01-01..2026-01-02"}, profile)
+    assert [pl.read_csv(f"01/0{day}.csv")["id"].to_list() for day in (1, 2)] == [[2], [3]]
+    assert (
+        Daily.run(
+            profile.replace(assets={"out": {"plugin": "csv", "path": "none.csv"}}),
+            params={"day": "x' OR '1'='1"},
+        )
+        .rows["raw"]["result"]
+        .valid_count
+        == 0
+    )
+    with pytest.raises(ConfigurationError, match="needs the param 'day'"):
+        Daily.run(profile)
+
+
+def test_the_command_shows_progress_and_does_only_what_is_missing(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("nightly.py").write_text(
+        "from pathlib import Path\nfrom tailrace import Param, node\n"
+        "@node\ndef night(n: Param[int], to: Param[str]):\n    Path(to, str(n)).touch()\n"
+        "    assert n != 2 or Path('fixed').exists()\n"
+    )
+    Path("out").mkdir()
+    command = ["backfill", "nightly.py", "--param", "n=1..3", "--param", "to=out"]
+    first = CliRunner().invoke(main, command)
+    assert first.exit_code == 1
+    assert "[2/3] night.default.n=2.to=out failed" in first.stderr
+    assert "3 runs: 1 succeeded, 1 failed, 1 not started." in first.stdout
+    Path("fixed").touch()
+    second = CliRunner().invoke(main, [*command, "--json"])
+    listed = [json.loads(line)["status"] for line in second.stdout.splitlines()]
+    assert (second.exit_code, listed) == (0, ["done", "succeeded", "succeeded"])

@@ -1,0 +1,306 @@
+import json
+import os
+import shutil
+import threading
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated
+
+import pytest
+from click.testing import CliRunner
+
+from orders_feed import FILES, FOLDER, TABLE, Feed, Order, drop, insert, order
+from support import diagnostic
+from tailrace import (
+    Cursor,
+    Data,
+    DefinitionError,
+    RunFailed,
+    RunRefused,
+    Runtime,
+    Watermark,
+    Zone,
+)
+from tailrace.cli import main
+
+LOOKING_BACK = Cursor.column("at", key="id", look_back=timedelta(minutes=10))
+
+
+def append_to_csv(*orders):
+    is_new = not Path("orders.csv").exists()
+    with Path("orders.csv").open("a") as file:
+        file.write("ID,At\n" * is_new + "".join(f"{it['id']},{it['at']}\n" for it in orders))
+
+
+@pytest.fixture(params=["table", "file"])
+def growing(request):
+    """A source, and what adds orders to it."""
+    csv = {"plugin": "csv", "path": "orders.csv"}
+    return (TABLE, insert) if request.param == "table" else (csv, append_to_csv)
+
+
+def cursors(*args):
+    return CliRunner().invoke(main, ["cursors", *args])
+
+
+def test_rows_that_share_the_last_value_are_neither_lost_nor_repeated(growing):
+    source, add = growing
+    feed = Feed(source, cursor="at")
+    add(order(1, 0), order(2, 5))
+    feed.run()
+    add(order(3, 5), order(2, 5))
+    feed.run()
+    assert feed.run().rows["raw"]["result"].valid_count == 0
+    add(order(4, 6))
+    feed.run()
+    assert feed.ids == [1, 2, 3, 2, 4]
+
+
+def test_a_late_row_inside_the_look_back_window_is_loaded_once(growing):
+    source, add = growing
+    feed = Feed(source, cursor=LOOKING_BACK)
+    add(order(1, 0), order(2, 25), order(3, 30))
+    feed.run()
+    add(order(4, 20), order(5, 19), order(2, 31))
+    feed.run()
+    feed.run()
+    assert feed.ids == [1, 2, 3, 4, 2]
+
+
+def test_a_bad_row_is_quarantined_once_and_does_not_move_the_cursor(growing):
+    source, add = growing
+    feed = Feed(source, cursor="at")
+    add(order(1, 0), order(-1, 10**6), {"id": 2, "at": "soon"})
+    feed.run()
+    add(order(3, 1), order(-3, 1))
+    feed.run()
+    feed.run()
+    assert feed.ids == [1, 3]
+    assert [row["id"] for row in feed.bad.records] == [-1, 2, -3]
+
+
+def test_a_reject_keeps_its_row_number_in_the_file():
+    feed = Feed({"plugin": "csv", "path": "orders.csv"}, cursor="at")
+    append_to_csv(order(1, 0), order(2, 1))
+    feed.run()
+    append_to_csv(order(3, 2), order(-4, 3))
+    feed.run()
+    assert [row["source_row"] for row in feed.bad.records] == [5]
+
+
+def test_a_column_is_followed_across_the_files_of_a_folder():
+    feed = Feed(FOLDER, cursor="id")
+    drop("a", 1, 2)
+    feed.run()
+    drop("a", 1, 2, 4)
+    drop("b", 3, 5)
+    feed.run()
+    assert feed.ids == [1, 2, 4, 3, 5]
+
+
+def test_numbers_that_sqlite_holds_as_text_are_followed_as_numbers():
+    feed = Feed(TABLE, cursor="id")
+    insert(9, 99, columns="id TEXT, at")
+    feed.run()
+    insert(100)
+    feed.run()
+    assert feed.ids == [9, 99, 100]
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells"),
+    [
+        (date, ["2026-01-01", "2026-01-02", "2026-01-02", "2026-02-01"]),
+        (str, ["A", "a", "a", "b"]),
+        (float, [0.1, 0.3, 0.3, 1e9]),
+        (Decimal, [0.1, 0.3, 0.3, 7]),
+        (
+            Annotated[datetime, Zone("America/New_York")],
+            [
+                "2026-01-01T12:00Z",
+                "2026-01-01 09:00:00",
+                "2026-01-01T16:00+02:00",
+                "2026-01-01 09:01",
+            ],
+        ),
+    ],
+    ids=["date", "str", "float", "decimal", "zoned"],
+)
+def test_every_ordered_type_can_be_followed(kind, cells):
+    contract = type(Data)("Row", (Data,), {"__annotations__": {"id": int, "at": kind}})
+    feed = Feed(TABLE, contract=contract, cursor="at")
+    for number, cell in enumerate(cells):
+        insert({"id": number, "at": cell})
+        feed.run()
+    assert feed.ids == [0, 1, 2, 3]
+
+
+def test_only_files_not_seen_before_are_read():
+    feed = Feed(FOLDER, cursor=FILES)
+    Path("inbox").mkdir()
+    feed.run()
+    drop("m", 1)
+    feed.run()
+    drop("a", 2)
+    os.utime("inbox/a.jsonl", (0, 0))
+    os.utime("inbox/m.jsonl")
+    feed.run()
+    feed.run()
+    assert feed.ids == [1, 2]
+
+
+def test_a_missing_folder_is_an_error_and_not_an_empty_one():
+    with pytest.raises(RunFailed, match="inbox does not exist"):
+        Feed(FOLDER, cursor=FILES).run()
+
+
+@pytest.mark.parametrize(("changed", "ids"), [("fail", [1]), ("ignore", [1]), ("again", [1, 2])])
+def test_a_file_that_changes_after_it_was_loaded_is_not_passed_over_in_silence(changed, ids):
+    feed = Feed(FOLDER, cursor=Cursor.files(settle_seconds=0, changed=changed))
+    drop("a", 1)
+    feed.run()
+    drop("a", 2)
+    result = feed.run(raise_on_failure=False)
+    assert (feed.ids, result.success) == (ids, changed != "fail")
+    assert result.success or "a.jsonl" in result.errors[0].message
+
+
+def test_the_cursor_stays_until_every_load_is_published_and_the_next_run_finishes_the_job():
+    feed = Feed(TABLE, cursor="id")
+    insert(1, 2)
+    feed.break_second()
+    assert not feed.run(run_id="monday", raise_on_failure=False).success
+    (listed,) = map(json.loads, cursors("--json").output.splitlines())
+    assert (listed["position"], listed["held_by"]) == ("the start", "monday")
+
+    insert(3)
+    with pytest.raises(RunRefused, match=r"(?s)'monday' has begun to publish.*ZeroDivision"):
+        feed.run()
+    with Runtime(feed.profile) as runtime:
+        assert runtime.prune(failed=True) == []
+    second = []
+    feed.on_second = lambda rows: second.append(rows["id"].to_list())
+    feed.run(run_id="tuesday")
+    assert (feed.ids, second) == ([1, 2, 3], [[1, 2], [3]])
+
+
+def test_a_run_that_wrote_nothing_gives_way_and_reads_afresh_if_it_is_resumed():
+    faults = [ZeroDivisionError]
+
+    def after_read(context):
+        if faults:
+            raise faults.pop()
+
+    feed = Feed(TABLE, cursor="id", after_read=after_read)
+    insert(1)
+    assert not feed.run(run_id="first", raise_on_failure=False).success
+    feed.run()
+    insert(2)
+    assert "its cursor" in feed.run(run_id="first").warnings[0].message
+    assert feed.ids == [1, 2]
+
+
+def test_two_runs_cannot_use_a_cursor_at_once():
+    feed, refusals = Feed(TABLE, cursor="id"), []
+
+    def rival():
+        with pytest.raises(RunRefused, match="is using the cursor") as refusal:
+            feed.run()
+        refusals.extend([refusal, cursors("Orders", "--reset", "raw").exit_code])
+
+    def meanwhile(rows):
+        thread = threading.Thread(target=rival)
+        thread.start()
+        thread.join()
+
+    insert(1)
+    feed.on_second = meanwhile
+    feed.run()
+    assert (feed.ids, refusals[1]) == ([1], 2)
+
+
+def test_pruning_spares_a_cursor_and_the_command_shows_and_resets_it():
+    feed = Feed(TABLE, cursor="id")
+    insert(1, 41)
+    feed.run()
+    with Runtime(feed.profile) as runtime:
+        assert len(runtime.prune()) == 1
+    feed.run()
+    assert cursors().output.splitlines()[1].split() == [
+        "Orders",
+        "default/raw",
+        "column",
+        "id",
+        "41",
+    ]
+    assert "Did you mean 'default/raw'" in cursors("Orders", "--reset", "default/rwa").output
+    assert cursors("Orders", "--reset", "raw").exit_code == 0
+    feed.run()
+    assert feed.ids == [1, 41, 1, 41]
+
+
+def test_a_cursor_does_not_pass_to_another_source_unasked():
+    drop("a", 1)
+    Feed(FOLDER, cursor=FILES).run()
+    drop("b", 2)
+    shutil.move("inbox", "moved")
+    feed = Feed({**FOLDER, "path": "moved/"}, cursor=FILES)
+    with pytest.raises(RunFailed, match="--follow"):
+        feed.run()
+    assert cursors("Orders", "--follow", "raw").exit_code == 0
+    feed.run()
+    assert feed.ids == [2]
+
+
+def test_each_value_of_an_assets_param_has_its_own_cursor():
+    query = "SELECT * FROM orders WHERE id % 2 = :side;"
+    feed = Feed({"plugin": "sql", "url": TABLE["url"], "query": query}, cursor="id")
+    insert(1, 2, 3, 4)
+    for side in (0, 1, 0, 1):
+        feed.run(params={"side": side})
+    assert feed.ids == [2, 4, 1, 3]
+
+
+def test_many_rows_log_about_as_much_as_few():
+    sizes = []
+    for count in (10, 50_000):
+        shutil.rmtree(".tailrace", ignore_errors=True)
+        insert(*range(1, count))
+        feed = Feed(TABLE, cursor="id")
+        result = feed.run()
+        with Runtime(feed.profile) as runtime:
+            sizes.append(len(repr([result.events, runtime.log.positions()])))
+    assert sizes[1] < 1.05 * sizes[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "words"),
+    [
+        (TABLE, {"cursor": "idd"}, "Did you mean 'id'"),
+        (TABLE, {"cursor": 5}, "cannot be a int"),
+        (TABLE, {"cursor": FILES}, "needs an asset of files"),
+        (TABLE, {"cursor": Cursor.column("at", key="id", look_back=5)}, "Give a timedelta"),
+        (TABLE, {"cursor": "id", "reuse": True}, "cannot have `reuse`"),
+        (TABLE, {"watermark": Watermark("at")}, "has none"),
+        (TABLE, {"cursor": "id", "watermark": Watermark("id")}, "a column of datetime"),
+        ({"plugin": "function", "read": list}, {"cursor": "id"}, "function asset"),
+    ],
+)
+def test_a_cursor_that_cannot_work_is_refused_at_planning(source, options, words):
+    feed = Feed(source, **options)
+    assert words in str(diagnostic(feed.pipeline.validate(feed.profile), "PMPLAN102"))
+
+
+def test_a_look_back_needs_a_key():
+    with pytest.raises(DefinitionError, match="needs `key`"):
+        Cursor.column("at", look_back=timedelta(1))
+
+
+def test_overwriting_with_only_the_new_rows_is_warned_of():
+    feed = Feed(TABLE, contract=Order, cursor="id")
+    sink = {"plugin": "parquet", "path": "out.parquet", "write_mode": "overwrite"}
+    assert not feed.pipeline.validate(feed.profile).diagnostics
+    assert feed.pipeline.validate(feed.profile.replace(assets={"good": sink})).has_warning(
+        "PMPLAN110"
+    )

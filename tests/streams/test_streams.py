@@ -1,0 +1,285 @@
+import asyncio
+import gc
+import itertools
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+import trio
+
+from orders_feed import FILES, FOLDER, TABLE, Feed, Order, at, drop, insert, order
+from support import eventually
+from tailrace import (
+    ConfigurationError,
+    Cursor,
+    Extract,
+    FailureAction,
+    Load,
+    Pipeline,
+    RunFailed,
+    RunRefused,
+    Runtime,
+    TransientError,
+    ValidationError,
+    Watermark,
+)
+from tailrace.callbacks import BatchContext, StreamContext
+from tailrace.core.hooks import BATCH_HOOKS, QUERY_HOOKS
+from tailrace.core.state import State
+
+QUERY = "Orders.default.query-1"
+
+
+def told(source, **options):
+    """A feed, and the contexts that its stream hooks get."""
+    contexts = []
+    hooks = dict.fromkeys((*QUERY_HOOKS, *BATCH_HOOKS), contexts.append)
+    return Feed(source, hooks, **options), contexts
+
+
+def sizes(contexts):
+    return [it.valid_count for it in contexts if it.hook == "on_batch_completed"]
+
+
+def iterating(records):
+    return {"plugin": "iterator", "records": records}
+
+
+def test_a_table_is_cut_by_size_even_among_rows_that_share_a_value():
+    feed, contexts = told(TABLE, cursor="at")
+    insert(*(order(n, (10 - n) // 4) for n in range(1, 11)))
+    result = feed.drain(batch_rows=3)
+    assert (sizes(contexts), sorted(feed.ids)) == ([3, 3, 3, 1], [*range(1, 11)])
+    assert (result.batches, result.cause) == (4, "nothing more is waiting")
+
+
+def test_a_folder_is_cut_by_files_and_the_next_start_goes_on_from_there():
+    feed, contexts = told(FOLDER, cursor=FILES)
+    for n in range(1, 6):
+        drop(n, n)
+    feed.stream(batch_files=2, max_batches=1)
+    feed.drain(batch_files=2)
+    assert (sizes(contexts), feed.ids) == ([2, 2, 1], [1, 2, 3, 4, 5])
+    assert [it.batch_id for it in contexts if isinstance(it, BatchContext)] == [1, 2, 3]
+
+
+def test_rows_wait_for_a_full_batch_until_their_time_is_up():
+    feed, contexts = told(FOLDER, cursor=FILES)
+    drop("a", 1)
+    with ThreadPoolExecutor() as pool:
+        streaming = pool.submit(feed.stream, batch_files=2, batch_seconds=3600, max_batches=1)
+        eventually(lambda: contexts)
+        time.sleep(0.05)
+        drop("b", 2)
+        streaming.result()
+    drop("c", 3)
+    feed.stream(batch_files=2, batch_seconds=0.05, max_batches=1)
+    assert sizes(contexts) == [2, 1]
+
+
+def test_a_file_is_left_alone_while_it_may_still_be_written():
+    feed = Feed(FOLDER, cursor=Cursor.files(settle_seconds=3600))
+    Path("inbox").mkdir()
+    Path("inbox/a.jsonl").write_text('{"id": 1, "at": "2026-01-')
+    Path("b").write_text('{"id": 2, "at": "2026-01-01 00:00"}')
+    eventually(
+        lambda: Path("b").chmod(0o600) or Path("b").stat().st_ctime > Path("b").stat().st_mtime
+    )
+    Path("b").rename("inbox/b.jsonl")
+    feed.stream(max_batches=1)
+    assert (feed.ids, feed.bad.records) == ([2], [])
+
+
+def test_the_hooks_tell_of_batches_and_of_the_watermark_and_late_rows_go_aside():
+    watermark = Watermark("at", allowed_lateness=timedelta(minutes=5))
+    feed, contexts = told(FOLDER, cursor=FILES, watermark=watermark)
+    drop("a", order(1, 0), order(2, 20))
+    drop("b", order(3, 15), order(4, 14), order(-5, 99))
+    feed.drain(batch_files=1)
+    drop("c", order(6, 14), order(7, 30))
+    feed.drain()
+    assert [it.hook.removeprefix("on_") for it in contexts[:5]] == [
+        *("query_started", "watermark_advanced", "batch_completed", "batch_completed"),
+        "query_terminated",
+    ]
+    assert all(isinstance(it, StreamContext) and it.pipeline_id == "Orders" for it in contexts)
+    second = contexts[3]
+    assert (second.valid_count, second.invalid_count, second.late_count) == (1, 1, 1)
+    assert second.written == {"first": 1, "second": 1, "rejects": 1, "stragglers": 1}
+    moves = [(it.previous_watermark, it.watermark) for it in contexts if "watermark" in it.hook]
+    assert moves == [(None, at(15)), (at(15), at(25))]
+    assert (feed.ids, feed.late.records) == (
+        [1, 2, 3, 7],
+        [{"id": n, "at": at(14)} for n in (4, 6)],
+    )
+    assert (contexts[-1].status, contexts[-1].cause) == ("succeeded", "nothing more is waiting")
+
+
+def test_a_plain_run_calls_no_stream_hook():
+    feed, contexts = told(FOLDER, cursor=FILES)
+    drop("a", 1)
+    feed.run()
+    assert (feed.ids, contexts) == ([1], [])
+
+
+def test_a_batch_of_nothing_but_bad_rows_does_not_block_the_stream():
+    async def records():
+        for record in ({"other": 1}, "text", None, order(-1), order(1)):
+            yield record
+
+    feed = Feed(iterating(records))
+    assert feed.stream(batch_rows=1).cause == "its source has ended"
+    assert (feed.ids, len(feed.bad.records)) == ([1], 4)
+
+
+def test_a_batch_that_fails_ends_the_stream_and_is_finished_by_the_next_start():
+    feed, contexts = told(FOLDER, cursor=FILES)
+    drop("a", 1)
+    feed.break_second()
+    with pytest.raises(RunFailed, match="batch-1"):
+        feed.stream()
+    _, failed, terminated = contexts
+    assert (failed.hook, failed.error.type) == ("on_query_failed", "ZeroDivisionError")
+    assert (terminated.status, terminated.error) == ("failed", failed.error)
+    feed.mend_second()
+    drop("b", 2)
+    feed.drain()
+    assert (feed.ids, sizes(contexts)) == ([1, 2], [1, 1])
+
+
+def test_a_source_that_is_down_gets_the_retries_and_hooks_of_its_step():
+    hooks = {"on_read_failure": lambda _: FailureAction.retry(), "on_retry": lambda _: insert(1)}
+    feed = Feed(TABLE, cursor="id", maximum_attempts=2, **hooks)
+    feed.drain()
+    assert feed.ids == [1]
+
+
+def test_an_iterator_that_raises_fails_the_stream_after_its_records_are_published():
+    async def records():
+        yield order(1)
+        raise TransientError("the socket closed")
+
+    feed = Feed(iterating(records))
+    with pytest.raises(RunFailed, match="the socket closed"):
+        feed.stream()
+    assert feed.ids == [1]
+
+
+@pytest.mark.parametrize("library", [asyncio, trio], ids=lambda it: it.__name__)
+def test_a_slow_sink_slows_the_source_and_cancelling_loses_nothing_that_was_taken(library):
+    pulled, leads, threads = [], [], set()
+
+    async def records():
+        for number in itertools.count(1):
+            threads.add(threading.current_thread())
+            pulled.append(number)
+            yield order(number)
+
+    feed = Feed(iterating(records))
+    feed.on_second = lambda rows: leads.append(len(pulled) - rows["id"].min())
+
+    async def on_asyncio():
+        task = asyncio.create_task(feed.pipeline.astream(feed.profile, batch_rows=10))
+        while len(leads) < 3 and not task.done():
+            await asyncio.sleep(0.005)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    async def on_trio():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(lambda: feed.pipeline.astream(feed.profile, batch_rows=10))
+            while len(leads) < 3:
+                await trio.sleep(0.005)
+            nursery.cancel_scope.cancel()
+
+    asyncio.run(on_asyncio()) if library is asyncio else trio.run(on_trio)
+    assert feed.ids == pulled and max(leads) < 20
+    assert threads == {threading.current_thread()}
+
+
+def test_an_iterator_is_said_to_be_unreplayable_at_planning():
+    async def records():
+        yield order(1)
+
+    feed = Feed(iterating(records))
+    assert feed.pipeline.validate(feed.profile).has_warning("PMPLAN109")
+    with pytest.raises(RunFailed, match="only a stream can read"):
+        feed.run()
+
+
+def test_one_process_owns_a_stream_and_another_can_cancel_it():
+    feed = Feed(FOLDER, cursor=FILES)
+    drop("a", 1)
+    with ThreadPoolExecutor() as pool, Runtime(feed.profile) as other:
+        streaming = pool.submit(feed.stream)
+        eventually(lambda: feed.ids)
+        try:
+            with pytest.raises(RunRefused, match=f"tailrace cancel {QUERY}"):
+                feed.drain()
+        finally:
+            other.cancel(QUERY)
+        assert streaming.result().cause == "someone asked to cancel it"
+
+
+def test_a_batch_that_outlasts_the_grace_period_is_abandoned_and_finished_later():
+    feed, stuck = Feed(FOLDER, execution={"grace_seconds": 0.05}, cursor=FILES), threading.Event()
+    drop("a", 1)
+    with Runtime(feed.profile) as runtime:
+        feed.on_second = lambda rows: runtime.cancel(QUERY) or stuck.wait(60)
+        result = runtime.stream(feed.pipeline)
+    stuck.set()
+    assert (result.success, result.last_batch.status) == (True, "cancelled")
+    feed.mend_second()
+    assert (feed.drain().batches, feed.ids) == (1, [1])
+
+
+def test_closing_its_runtime_stops_a_stream():
+    feed, contexts = told(FOLDER, cursor=FILES)
+    drop("a", 1)
+    with ThreadPoolExecutor() as pool:
+        with Runtime(feed.profile) as runtime:
+            streaming = pool.submit(runtime.stream, feed.pipeline)
+            eventually(lambda: sizes(contexts))
+        assert streaming.result().cause == "its Runtime was closed"
+
+
+def test_the_log_and_memory_do_not_grow_with_the_batches():
+    def footprint(context):
+        if context.batch_id in (8, 28):
+            gc.collect()
+            states = sum(type(it) is State for it in gc.get_objects())
+            runs = runtime.log.runs()
+            footprints.append((states, len(runs), len(runtime.log.positions())))
+
+    footprints, feed = [], Feed(TABLE, {"on_batch_completed": footprint}, cursor="id")
+    insert(*range(1, 29))
+    with Runtime(feed.profile) as runtime:
+        runtime.stream(feed.pipeline, batch_rows=1, keep_batches=3, until_idle=True)
+        assert runtime.replay("Orders.default.batch-28").success
+    assert footprints[1] <= footprints[0] and footprints[1][1:] == (5, 3)
+    assert not list(Path(".tailrace/runs").iterdir())
+
+
+def test_what_cannot_be_streamed_is_refused_before_anything_runs():
+    class Careless(Pipeline):
+        raw = Extract[Order](asset="in", cursor=FILES)
+        out = Load(input=raw.valid, asset="good")
+
+    feed = Feed(FOLDER)
+    with pytest.raises(ValidationError, match="nothing to stream"):
+        feed.stream()
+    with pytest.raises(ValidationError, match=r"(?s)one bad row.*refuse the second batch"):
+        Careless.stream(feed.profile.replace(assets={"good": {"plugin": "csv", "path": "a.csv"}}))
+    with pytest.raises(ConfigurationError, match="Did you mean 'batch_rows'"):
+        feed.stream(batch_row=1)
+
+
+def test_late_rows_must_have_somewhere_to_go():
+    class Careless(Pipeline):
+        raw = Extract[Order](asset="in", cursor=FILES, watermark=Watermark("at"))
+
+    assert "Add a Load of raw.late" in str(Careless.validate(Feed(FOLDER).profile))
