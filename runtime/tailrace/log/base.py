@@ -86,6 +86,13 @@ class Log(ABC):
         The moves are part of the commit, and one that raises PositionMoved undoes all of it.
         """
 
+    async def try_append(self, events: Sequence[Event], moves: Sequence[Move] = ()) -> bool:
+        """Append from trio, which spares a remote log the hop to a thread. It never blocks.
+
+        After False, the events may or may not be committed, and `append` must settle that.
+        """
+        return False
+
     def fence(self, run_id: str) -> AbstractContextManager[object]:
         """Raise LogError if the run has been taken over, and allow no takeover within the block.
 

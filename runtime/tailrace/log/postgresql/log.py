@@ -111,29 +111,16 @@ class PostgresqlLog(Log):
                 self._let_go(ticket, run_id)
 
     def append(self, events: Sequence[Event], moves: Sequence[Move] = ()) -> None:
-        first, last = events[0], events[-1]
-        run_id, ticket = first.run_id, self._tickets[first.run_id]
-        bodies = [*map(codec.encode, events)]
-        opening = ending = None
-        if type(first) is RunStarted:
-            opening = codec.encode((first.graph.pipeline.id, first.at, self._sessions.owner))
-            self._marked.add(run_id)
-        if type(last) is RunFinished:
-            ending = codec.encode((last.status, last.at))
-        values = (
-            run_id.encode(),
-            b"%d" % ticket,
-            b"%d" % (first.seq - 1),
-            _as_array(bodies),
-            b"{%s}" % b",".join(b"%d" % crc32(body) for body in bodies),
-            opening,
-            ending,
-            *((codec.encode(moves), b"%d" % random_key()) if moves else (None, None)),
-        )
-        if not (self._sessions.ask(_APPEND, values, _APPEND_FORMATS) or self._has(last, ticket)):
-            raise RunTaken(run_id) if opening else _taken_over(run_id)
-        if ending:
-            self._marked.discard(run_id)
+        run_id, values = events[0].run_id, self._append_values(events, moves)
+        if not (self._sessions.ask(_APPEND, values, _APPEND_FORMATS) or self._has(events[-1])):
+            raise RunTaken(run_id) if type(events[0]) is RunStarted else _taken_over(run_id)
+        self._appended(events[-1])
+
+    async def try_append(self, events: Sequence[Event], moves: Sequence[Move] = ()) -> bool:
+        values = self._append_values(events, moves)
+        if appended := await self._sessions.try_asking(_APPEND, values, _APPEND_FORMATS):
+            self._appended(events[-1])
+        return appended
 
     @contextmanager
     def fence(self, run_id: str) -> Iterator[None]:
@@ -261,8 +248,32 @@ class PostgresqlLog(Log):
         )
         self._unreleased.pop(ticket, None)
 
-    def _has(self, event: Event, ticket: int) -> bool:
+    def _append_values(self, events: Sequence[Event], moves: Sequence[Move]) -> list[bytes | None]:
+        first, last, bodies = events[0], events[-1], [*map(codec.encode, events)]
+        opening = ending = None
+        if type(first) is RunStarted:
+            opening = codec.encode((first.graph.pipeline.id, first.at, self._sessions.owner))
+            self._marked.add(first.run_id)
+        if type(last) is RunFinished:
+            ending = codec.encode((last.status, last.at))
+        return [
+            first.run_id.encode(),
+            b"%d" % self._tickets[first.run_id],
+            b"%d" % (first.seq - 1),
+            _as_array(bodies),
+            b"{%s}" % b",".join(b"%d" % crc32(body) for body in bodies),
+            opening,
+            ending,
+            *((codec.encode(moves), b"%d" % random_key()) if moves else (None, None)),
+        ]
+
+    def _appended(self, last: Event) -> None:
+        if type(last) is RunFinished:
+            self._marked.discard(last.run_id)
+
+    def _has(self, event: Event) -> bool:
         """Whether an append that changed nothing had been committed before its connection fell."""
+        ticket = self._tickets[event.run_id]
         return bool(
             self._execute(
                 "SELECT 1 FROM tailrace.runs JOIN tailrace.events ON run = id"

@@ -71,6 +71,28 @@ class Sessions:
 
         return self._take_turn(send)
 
+    async def try_asking(
+        self, query: bytes, values: Sequence[bytes | None], formats: Sequence[int]
+    ) -> bool:
+        """Like `ask`, from trio, on a session that is free now. Any trouble counts as False."""
+        if not self._turns.acquire(blocking=False):
+            return False
+        try:
+            if (connection := self._take_idle()) is None:
+                return False
+            try:
+                connection.pgconn.send_query_params(query, values, param_formats=formats)
+                (result,) = await _results(connection.pgconn)
+            except BaseException as error:
+                connection.close()
+                if isinstance(error, Exception):
+                    return False
+                raise
+            self._put_back(connection)
+            return result.status == pq.ExecStatus.TUPLES_OK and result.get_value(0, 0) == b"t"
+        finally:
+            self._turns.release()
+
     @contextmanager
     def pinned(self, statement: str, values: Values) -> Iterator[list[Row]]:
         """Execute, then keep that session for the block, however long this process is silent."""
@@ -178,6 +200,23 @@ class Sessions:
 def _fetch(statement: str, values: Values, connection: Connection) -> list[Row]:
     cursor = connection.execute(statement, values, binary=values is not None)
     return [] if cursor.rownumber is None else cursor.fetchall()
+
+
+async def _results(link: pq.abc.PGconn) -> list[pq.abc.PGresult]:
+    import trio
+
+    results = []
+    with trio.CancelScope(shield=True):  # The caller must learn whether it was committed.
+        while link.flush():
+            await trio.lowlevel.wait_writable(link.socket)
+        while True:
+            while link.is_busy():
+                await trio.lowlevel.wait_readable(link.socket)
+                link.consume_input()
+            if (result := link.get_result()) is None:
+                break
+            results.append(result)
+    return results
 
 
 def _connection_options(url: str, timeout_seconds: float) -> dict[str, Any]:
