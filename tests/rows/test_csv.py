@@ -113,7 +113,7 @@ FOREIGN = {
     "koi8-r": "Иван Петров",
     "cp1253": "Γιώργος Παπαδόπουλος",
     "cp1250": "Kovács\n2,Łukasz Wałęsa\n3,Jiří Dvořák",
-    "cp1254": "Ayşe Yılmaz\n2,Çağrı Doğan",
+    "cp1254": "Ayşe Yılmaz\n2,Çağrı Doğan",  # noqa: RUF001
     "shift-jis": "山田太郎\n2,こんにちは",
     "big5": "陳大文\n2,台北市",
     "cp949": "김민준\n2,서울특별시",

@@ -3,6 +3,7 @@
 import polars as pl
 
 from tailrace.assets.base import Notation
+from tailrace.rows.distinct import per_distinct
 from tailrace_contracts import Shape
 
 _MONTHS = "january february march april may june july august september october november december"
@@ -42,21 +43,6 @@ def is_plausible(moment: pl.Expr) -> pl.Expr:
 
 
 def date_thoroughly(text: pl.Expr, notation: Notation) -> pl.Expr:
-    """A column has far fewer days than rows, so each spelling is worked out once a batch."""
-    day = _any_date(pl.col("text"), notation)
-
-    def days_of(cells: pl.Series) -> pl.Series:
-        if cells.null_count() == len(cells):
-            return cells.cast(pl.Null).cast(pl.Date)
-        known = (
-            cells.unique().to_frame("text").lazy().with_columns(day=day).collect(engine="in-memory")
-        )
-        return cells.replace_strict(known["text"], known["day"], return_dtype=pl.Date)
-
-    return text.map_batches(days_of, pl.Date, is_elementwise=True)
-
-
-def _any_date(text: pl.Expr, notation: Notation) -> pl.Expr:
     text = text.str.replace(_MIDNIGHT, "").str.strip_chars()
     if notation.date_format:
         declared = date_quickly(text, notation)
@@ -102,7 +88,7 @@ def datetime_thoroughly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.E
     parts = rf"^(.+?)(?:[Tt,\s]+({_CLOCK})\s?({_OFFSET})?)?\s*$"
     day, clock, offset = (text.str.extract(parts, number) for number in (1, 2, 3))
     iso = pl.concat_str(
-        date_thoroughly(day, notation).cast(pl.String),
+        per_distinct(day, lambda it: date_thoroughly(it, notation), pl.Date()).cast(pl.String),
         time_thoroughly(clock.fill_null("0:00")).dt.to_string("T%H:%M:%S%.f"),
         offset.fill_null("").str.replace("z|UTC|GMT", "Z"),
     )

@@ -12,6 +12,7 @@ import polars as pl
 
 from tailrace.assets.base import Notation
 from tailrace.rows import moments, numbers, wording
+from tailrace.rows.distinct import per_distinct
 from tailrace.rows.dtypes import dtype_of, literal, struct_of
 from tailrace_contracts import Column, Shape
 
@@ -81,13 +82,24 @@ def is_unread(
 
 
 def why_unread(
-    cells: pl.Expr, dtype: pl.DataType, shape: Shape, notation: Notation | None
+    cells: pl.Expr, dtype: pl.DataType, column: Column, notation: Notation | None
 ) -> pl.Expr:
-    """The rest of a sentence that starts with the column's name."""
-    words = pl.lit(wording.expectation(shape))
+    def explain(text: pl.Expr) -> pl.Expr:
+        return pl.lit(f"{column.name} ") + _diagnosis(text, dtype, column.shape, notation)
+
+    plainly = pl.lit(f"{column.name} {wording.expectation(column.shape)}")
+    if not (is_text(dtype) or dtype.is_numeric()):
+        return plainly
+    return per_distinct(cells.cast(pl.String), explain, pl.String()).fill_null(plainly)
+
+
+def _diagnosis(
+    text: pl.Expr, dtype: pl.DataType, shape: Shape, notation: Notation | None
+) -> pl.Expr:
+    """The rest of a sentence that starts with the column's name, or null if it is plain."""
+    words = pl.lit(None, pl.String)
     causes: list[tuple[pl.Expr, str]] = []
-    if shape.kind in _NUMBERS and (is_text(dtype) or dtype.is_numeric()):
-        text = cells.cast(pl.String)
+    if shape.kind in _NUMBERS:
         notation = (notation or Notation(exact=True)) if is_text(dtype) else _CAST_TO_TEXT
         causes = [
             (
@@ -105,12 +117,12 @@ def why_unread(
             words = pl.lit(f"{wording.expectation(shape)} in the format {notation.date_format}")
         else:
             advice = "is an ambiguous date (set the asset's date_format option, as in '%d/%m/%Y')"
-            causes = [(moments.is_ambiguous(cells.cast(pl.String)), advice)]
+            causes = [(moments.is_ambiguous(text), advice)]
         advice = "is a number, not a date (format the column as dates in the spreadsheet)"
-        causes.append((cells.cast(pl.String).str.contains(_DATE_SERIAL), advice))
+        causes.append((text.str.contains(_DATE_SERIAL), advice))
     if is_text(dtype) and shape.nullable and notation and not notation.exact:
         advice = "stands for no value, it seems (if so, list it in the asset's null_values option)"
-        causes.append((cells.cast(pl.String).str.contains(_NO_VALUE), advice))
+        causes.append((text.str.contains(_NO_VALUE), advice))
     for applies, cause in causes:
         words = pl.when(applies).then(pl.lit(cause)).otherwise(words)
     return words
@@ -119,39 +131,47 @@ def why_unread(
 def _text(text: pl.Expr, shape: Shape, notation: Notation) -> Reading:
     def in_two_steps(
         quick: pl.Expr,
-        thorough: pl.Expr,
+        thoroughly: Callable[[pl.Expr], pl.Expr],
         is_sound: Callable[[pl.Expr], pl.Expr] = pl.Expr.is_not_null,
     ) -> Reading:
         def finish(value: pl.Expr) -> pl.Expr:
             needed = ~is_sound(value).fill_null(False) & text.is_not_null()
+            thorough = per_distinct(text, thoroughly, dtype_of(shape))
             return pl.when(needed).then(thorough).otherwise(value)
 
         return Reading(quick, finish)
 
     match shape.kind:
         case "int" | "float" | "decimal":
-            quick = numbers.quickly(text, shape, notation)
-            thorough = numbers.thoroughly(text, shape, notation)
-            if shape.kind == "float" and not notation.exact:
-                return in_two_steps(quick, thorough, pl.Expr.is_finite)
-            return in_two_steps(quick, thorough)
-        case "date":
-            quick = moments.date_quickly(text, notation)
+            finite_only = shape.kind == "float" and not notation.exact
             return in_two_steps(
-                quick, moments.date_thoroughly(text, notation), moments.is_plausible
+                numbers.quickly(text, shape, notation),
+                lambda it: numbers.thoroughly(it, shape, notation),
+                pl.Expr.is_finite if finite_only else pl.Expr.is_not_null,
+            )
+        case "date":
+            return in_two_steps(
+                moments.date_quickly(text, notation),
+                lambda it: moments.date_thoroughly(it, notation),
+                moments.is_plausible,
             )
         case "time":
-            return in_two_steps(moments.time_quickly(text), moments.time_thoroughly(text))
+            return in_two_steps(moments.time_quickly(text), moments.time_thoroughly)
         case "datetime":
-            quick = moments.datetime_quickly(text, shape, notation)
-            return in_two_steps(quick, moments.datetime_thoroughly(text, shape, notation))
+            return in_two_steps(
+                moments.datetime_quickly(text, shape, notation),
+                lambda it: moments.datetime_thoroughly(it, shape, notation),
+            )
         case "bool":
-            return in_two_steps(_boolean(text), _boolean(_folded(text)))
+            return in_two_steps(_boolean(text), lambda it: _boolean(_folded(it)))
         case "uuid":
             canonical = text.str.contains("^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
-            dashed = _folded(text).str.extract(UUID, 0).str.replace(UUID, "$1-$2-$3-$4-$5")
-            return in_two_steps(pl.when(canonical).then(text), dashed)
+            return in_two_steps(pl.when(canonical).then(text), _dashed)
     return Reading(text)
+
+
+def _dashed(text: pl.Expr) -> pl.Expr:
+    return _folded(text).str.extract(UUID, 0).str.replace(UUID, "$1-$2-$3-$4-$5")
 
 
 def _folded(text: pl.Expr) -> pl.Expr:

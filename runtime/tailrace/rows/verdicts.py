@@ -4,8 +4,9 @@ Every row pays only for a yes or no. Codes, words and evidence are worked out af
 the rejects alone, so the cells as read travel beside the typed values until then.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, cached_property, partial
+from itertools import compress, groupby
 from typing import NamedTuple
 
 import polars as pl
@@ -27,7 +28,11 @@ KEEP_BRANCHES = pl.QueryOptFlags(comm_subexpr_elim=False)
 class Fault(NamedTuple):
     code: str
     applies: pl.Expr
-    words: pl.Expr
+    words: str | Callable[[], pl.Expr]  # Words that depend on the cell are built when needed.
+
+    def said(self) -> pl.Expr:
+        words = pl.lit(self.words) if isinstance(self.words, str) else self.words()
+        return pl.when(self.applies).then(words)
 
 
 class Verdicts:
@@ -50,27 +55,11 @@ class Verdicts:
         """The valid rows and the rejects. Run both in one query, and the source is read once."""
         frame = self._frame.cache()
         names = [column.name for column in self._contract.columns]
-        kept_as = [column.name for column in rejects_contract(self._contract).columns]
-        malformed, *faults = self.faults
-        each = [pl.when(fault.applies).then(fault.words) for fault in faults]
-        rejects = frame.filter(_BAD).select(
-            *(
-                pl.when(~malformed.applies).then(name).alias(kept)
-                for name, kept in zip(names, kept_as, strict=False)
-            ),
-            reason_code=pl.coalesce(
-                pl.when(it.applies).then(pl.lit(it.code)) for it in self.faults
-            ),
-            reason=malformed.words.fill_null(
-                pl.concat_str(each, separator="; ", ignore_nulls=True)
-            ),
-            raw=pl.col(RAW).fill_null(self._by_layout([it.as_json() for it in self._layouts])),
-            source_file=_FILE,
-            source_row=ROW,
+        schema = schema_of(rejects_contract(self._contract))
+        rejects = frame.filter(_BAD).map_batches(
+            partial(self._explain, schema), schema=schema, streamable=True
         )
-        # Copy the text, or each reject that waits for the writer keeps its whole batch in memory.
-        copied = pl.col(pl.String).exclude("reason_code", "reason", "source_file") + ""
-        return frame.filter(~pl.col(_BAD)).select(names), rejects.with_columns(copied)
+        return frame.filter(~pl.col(_BAD)).select(names), rejects
 
     def values(self) -> pl.LazyFrame:
         """Every row in the contract's types, whatever its verdict."""
@@ -78,10 +67,42 @@ class Verdicts:
 
     def count_faults(self) -> list[tuple[str, int]]:
         """The words of each fault that occurs, and in how many rows."""
-        each = pl.concat_list(pl.when(it.applies).then(it.words) for it in self.faults)
+        each = pl.concat_list(fault.said() for fault in self.faults)
         words = self._frame.filter(_BAD).select(words=each.list.drop_nulls()).explode("words")
         counts = words.group_by("words").len().sort("words")
         return counts.collect(engine="streaming", optimizations=KEEP_BRANCHES).rows()
+
+    def _explain(self, schema: pl.Schema, rejects: pl.DataFrame) -> pl.DataFrame:
+        """A batch breaks few of a contract's many rules, and pays only for those."""
+        if rejects.is_empty():
+            return schema.to_frame()
+        occurs = (it.applies.any().alias(str(n)) for n, it in enumerate(self.faults))
+        faults = list(compress(self.faults, _select(rejects, occurs).row(0)))
+        codes = pl.coalesce(pl.when(it.applies).then(pl.lit(it.code)) for it in faults)
+        each = pl.concat_str((it.said() for it in faults), separator="; ", ignore_nulls=True)
+        evidence = [
+            *self._values_of_rejects,
+            codes.alias(f"{PREFIX}code"),
+            pl.col(FAULT).fill_null(each),
+            _copied(RAW).fill_null(self._as_json),
+            pl.col(_FILE, ROW),
+        ]
+        explained = _select(rejects, evidence)
+        explained.columns = schema.names()
+        return explained
+
+    @cached_property
+    def _values_of_rejects(self) -> list[pl.Expr]:
+        whole = pl.when(pl.col(FAULT).is_null())
+        schema = schema_of(self._contract)
+        return [whole.then(_copied(it) if schema[it] == pl.String else it) for it in schema]
+
+    @cached_property
+    def _as_json(self) -> pl.Expr:
+        return self._by_layout([layout.as_json() for layout in self._layouts])
+
+    def _why_unread(self, column: Column) -> pl.Expr:
+        return self._by_layout([layout.why_unread(column) for layout in self._layouts])
 
     def _layout_of(self, scan: Scan) -> "_Layout":
         schema = scan.frame.collect_schema()
@@ -97,26 +118,23 @@ class Verdicts:
         return pl.coalesce(pl.when(pl.col(_LAYOUT) == n).then(it) for n, it in enumerate(values))
 
     def _find_faults_in_cells(self) -> None:
-        self.faults.append(Fault(MALFORMED_ROW, pl.col(FAULT).is_not_null(), pl.col(FAULT)))
+        self.faults.append(Fault(MALFORMED_ROW, pl.col(FAULT).is_not_null(), lambda: pl.col(FAULT)))
         for column in self._contract.columns:
             name, value, unread = column.name, pl.col(column.name), pl.col(_unread(column))
             if not column.shape.nullable:
                 missing = value.is_null() & ~unread
-                self.faults.append(
-                    Fault(column.missing_code, missing, pl.lit(wording.missing(name)))
-                )
-            why = self._by_layout([layout.why_unread(column) for layout in self._layouts])
-            self.faults.append(Fault(column.invalid_code, unread, pl.lit(f"{name} ") + why))
+                self.faults.append(Fault(column.missing_code, missing, wording.missing(name)))
+            why = cache(partial(self._why_unread, column))
+            self.faults.append(Fault(column.invalid_code, unread, why))
             for broken, words in breaches(value, column.shape, name):
-                self.faults.append(Fault(column.invalid_code, broken, pl.lit(words)))
+                self.faults.append(Fault(column.invalid_code, broken, words))
 
     def _judge(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         for number, rule in enumerate(self._contract.rules):
             holds = f"{PREFIX}rule {number}"
             asker = f"Rule {rule.code!r} of {self._contract.name}"
             frame = with_condition(frame, holds, rule.expression, asker)
-            words = pl.lit(wording.broken(rule))
-            self.faults.append(Fault(rule.code, ~pl.col(holds), words))
+            self.faults.append(Fault(rule.code, ~pl.col(holds), wording.broken(rule)))
         bad = pl.any_horizontal(fault.applies for fault in self.faults).fill_null(False)
         frame = frame.with_columns(bad.alias(_BAD))
         for number, names in enumerate(self._contract.unique):
@@ -128,8 +146,7 @@ class Verdicts:
                 (competes & ~key.is_first_distinct()).alias(f"{PREFIX}repeats {number}")
             )
             frame = frame.with_columns(pl.col(_BAD) | repeats)
-            words = pl.lit(wording.repeated(names))
-            self.faults.append(Fault(duplicate_code(names), repeats, words))
+            self.faults.append(Fault(duplicate_code(names), repeats, wording.repeated(names)))
         return frame
 
 
@@ -188,7 +205,7 @@ class _Layout:
         if (source := self._sources.get(column.name)) is None:
             return pl.lit(None, pl.String)
         cells = pl.col(self._hidden[source])
-        return reading.why_unread(cells, self.schema[source], column.shape, self.notation)
+        return reading.why_unread(cells, self.schema[source], column, self.notation)
 
     def as_json(self) -> pl.Expr:
         cells = {
@@ -202,6 +219,16 @@ class _Layout:
         odd = pl.any_horizontal(~cell.is_finite() for cell in floats.values())
         spelt = cells | {name: cell.cast(pl.String) for name, cell in floats.items()}
         return pl.when(odd).then(struct_of(spelt).struct.json_encode()).otherwise(as_they_are)
+
+
+def _select(batch: pl.DataFrame, columns: Iterable[pl.Expr]) -> pl.DataFrame:
+    # This runs on a thread of the streaming engine, which must not wait for itself.
+    return batch.lazy().select(columns).collect(engine="in-memory", optimizations=KEEP_BRANCHES)
+
+
+def _copied(name: str) -> pl.Expr:
+    """Or each reject that waits for the writer keeps the text of its whole batch in memory."""
+    return pl.col(name) + ""
 
 
 def _printable(cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:

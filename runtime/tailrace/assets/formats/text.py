@@ -88,7 +88,7 @@ class TextFile:
         if encoding == "cp1252" and (rival := _rival_of_cp1252(self._sample())):
             raise ContractError(
                 f"{self.path} is not UTF-8, and looks more like {rival} than cp1252. Set the "
-                f"asset's encoding option to the one it was saved in, such as {rival!r} or 'cp1252'."
+                "asset's encoding option to the one it was saved in."
             )
         return encoding
 
