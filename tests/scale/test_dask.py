@@ -97,6 +97,11 @@ def test_frames_travel_as_references(profile, dask_cluster):
     assert len(made.value) < 200
 
 
+def test_a_function_that_returns_an_awaitable_has_it_awaited(profile):
+    step = node(lambda x: asyncio.sleep(0, x + 1), name="later")
+    assert step.each(limit=50).run(list(range(50)), profile=profile).value == list(range(1, 51))
+
+
 def dying(notes, times, **options):
     @node(**options)
     def fragile(x: int) -> int:

@@ -21,6 +21,9 @@ from tailrace.errors import ConfigurationError, TailraceError
 from tailrace.extras import require
 from tailrace.profile import Execution
 
+MANY = 32  # With more tasks than this in flight, their results are fetched in rounds.
+ROUND_SECONDS = 0.05
+
 Outcome = Fields | ErrorInfo | None  # None: no word came, and the order may not have been begun.
 
 
@@ -45,6 +48,7 @@ class Cluster:
         self._connecting = asyncio.Lock()
         self._outbox: dict[str, bytes] = {}
         self._tasks: dict[str, Any] = {}  # Dask's futures, by ticket.
+        self._watched: dict[Any, asyncio.Event] = {}
         self._unwanted: list[str] = []
 
     def send(self, ticket: str, order: Order) -> Future[Outcome]:
@@ -105,11 +109,27 @@ class Cluster:
         if task is None:  # The connection fell while another order was submitting this one.
             return None
         try:
+            if len(self._tasks) > MANY:
+                await self._next_round_after(task)
             return await task  # type: ignore[no-any-return]
         except (KilledWorker, FutureCancelledError, OSError):
             return None
         finally:
             self._tasks.pop(ticket).release()  # Or Dask would compute it anew if its worker died.
+
+    async def _next_round_after(self, task: Any) -> None:
+        """Results that are fetched together cost the scheduler and the workers far less."""
+        ended = self._watched[task] = asyncio.Event()
+        if len(self._watched) == 1:
+            asyncio.get_running_loop().call_later(ROUND_SECONDS, self._end_round)
+        await ended.wait()
+
+    def _end_round(self) -> None:
+        few = len(self._tasks) <= MANY
+        for task in [task for task in self._watched if few or task.done()]:
+            self._watched.pop(task).set()
+        if self._watched:
+            asyncio.get_running_loop().call_later(ROUND_SECONDS, self._end_round)
 
     async def _withdraw(self, ticket: str) -> None:
         if task := self._tasks.get(ticket):

@@ -6,6 +6,7 @@ lets the cluster end when the coordinator does, even by `kill -9`: its stdin clo
 
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -64,6 +65,7 @@ def _serve(folder: Path, workers: int) -> None:
         (written := folder / "written").write_text(cluster.scheduler_address)
         written.replace(folder / "address")
         sys.stdin.read()
+    shutil.rmtree(folder, ignore_errors=True)  # The coordinator may be gone.
 
 
 if __name__ == "__main__":

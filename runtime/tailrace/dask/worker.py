@@ -5,12 +5,13 @@ from __future__ import annotations
 import pickle
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import suppress
 from contextvars import Context
 from datetime import UTC, datetime
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import trio
 from msgspec.structs import replace
@@ -25,16 +26,18 @@ from tailrace.engine import attempts, values
 from tailrace.engine.activity import Activity
 from tailrace.engine.attempts import Fields
 from tailrace.engine.checkpoints import Checkpoints
-from tailrace.engine.failures import describe
+from tailrace.engine.failures import Failure, describe
 from tailrace.engine.host import Host
 from tailrace.engine.passing import Passing
 from tailrace.engine.run import Run
 from tailrace.errors import ConfigurationError, TailraceError
 from tailrace.plan.assets import Bound, bind
 from tailrace.plan.code import Reach
-from tailrace.plan.model import Plan, PlannedStep
+from tailrace.plan.model import Call, Plan, PlannedStep
 from tailrace.profile import Profile
 from tailrace.whereabouts import CURRENT
+
+T = TypeVar("T")
 
 FORGET_AFTER_SECONDS = 3600  # A coordinator that was killed never says that it is done.
 
@@ -52,6 +55,7 @@ class _Guest:
     def __init__(self) -> None:
         self.host = Host(Profile(), None)
         self.running: dict[str, trio.CancelScope] = {}
+        self.unwinding: set[str] = set()  # Those of them that have cleaning up to do.
         self.last_seen = time.monotonic()
 
     def interrupt(self, ticket: str) -> None:
@@ -69,11 +73,12 @@ def perform(sealed: bytes) -> Fields | ErrorInfo:
     guest, scope = _welcome(coordinator), trio.CancelScope()
     guest.running[ticket] = scope
     try:
-        return Context().run(_perform, guest.host, ticket, order, scope)
+        return Context().run(_perform, guest, ticket, order, scope)
     except Exception as error:
         return describe(error, {})
     finally:
         guest.last_seen = time.monotonic()
+        guest.unwinding.discard(ticket)
         del guest.running[ticket]
 
 
@@ -88,7 +93,7 @@ def dismiss(coordinator: str) -> None:
         for ticket in list(guest.running):
             guest.interrupt(ticket)
         give_up = time.monotonic() + Profile().execution.grace_seconds
-        while guest.running and time.monotonic() < give_up:
+        while guest.unwinding and time.monotonic() < give_up:
             time.sleep(0.01)
         guest.host.close()
 
@@ -105,7 +110,10 @@ def _welcome(coordinator: str) -> _Guest:
         return _guests[coordinator]
 
 
-def _perform(host: Host, ticket: str, order: Order, scope: trio.CancelScope) -> Fields | ErrorInfo:
+def _perform(
+    guest: _Guest, ticket: str, order: Order, scope: trio.CancelScope
+) -> Fields | ErrorInfo:
+    host = guest.host
     activity = _activity(host, order)
     # Dask runs a task again by itself when a worker dies. That is for the supervisor to decide.
     if not activity.run.checkpoints.mark(ticket):
@@ -115,10 +123,16 @@ def _perform(host: Host, ticket: str, order: Order, scope: trio.CancelScope) -> 
         from opentelemetry import context, propagate
 
         context.attach(propagate.extract(order.trace))
+    call = activity.planned.call
+    if activity.planned.kind == "node" and call and not (call.is_async or call.resources):
+        return _Direct(activity, host, scope).attempt()
+    guest.unwinding.add(ticket)
     try:
         return host.engine_loop(None).spawn(partial(_attempt, activity, order, scope)).result()
     finally:
         if activity.straggler:  # It keeps its slot, and the coordinator can tell when it has ended.
+            if not activity.holds_resources:
+                guest.unwinding.discard(ticket)
             wait([activity.straggler])
 
 
@@ -136,6 +150,36 @@ async def _attempt(activity: Activity, order: Order, scope: trio.CancelScope) ->
         error = activity.describe(raised)
     error = await activity.end(error, succeeded=fields is not None)
     return error or (INTERRUPTED if fields is None else fields)
+
+
+class _Direct(Activity):
+    """A plain function cannot be cancelled, so it may as well run in Dask's own thread."""
+
+    def __init__(self, activity: Activity, host: Host, scope: trio.CancelScope) -> None:
+        super().__init__(activity.run, activity.task)
+        self._host, self._scope = host, scope
+
+    def attempt(self) -> Fields | ErrorInfo:
+        try:
+            next(attempts.attempt(self).__await__())
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
+        except BaseException as error:
+            return self.describe(error)
+        raise AssertionError("Nothing here suspends.")
+
+    async def block(self, function: Callable[..., T], *args: Any) -> T:
+        return function(*args)
+
+    async def _on_loop(self, call: Call, function: Callable[[], Any]) -> Any:
+        """It has returned an awaitable after all."""
+
+        async def cancellable() -> Any:
+            with self._scope:
+                return await Activity._on_loop(self, call, function)
+            raise Failure(INTERRUPTED)
+
+        return self._host.engine_loop(None).spawn(cancellable).result()
 
 
 class _Given(Passing):
