@@ -31,7 +31,7 @@ def validate(target: str, profile: str | None, imports: bool, as_json: bool) -> 
         say_json(report.diagnostics)
     else:
         say(str(report))
-    if is_unbound:
+    if is_unbound and not loaded.blueprint().validate:
         say("No assets or resources were checked. To check them, give --profile.", error=True)
     sys.exit(0 if report.valid else 2)
 

@@ -346,4 +346,6 @@ def _stored_param(param: Parameter, given: Any) -> str:
         raise ConfigurationError(
             f"The param {param.name!r} must be a {describe(param.type)}: {error}."
         ) from None
+    if param.check:
+        param.check(value)
     return values.store(value, refuse_frame, f"The param {param.name!r}")

@@ -29,7 +29,8 @@ class Cursor(Struct, frozen=True):
         """
         keys = (key,) if isinstance(key, str) else tuple(key)
         if look_back is not None:
-            if not isinstance(look_back, Distance) or not look_back >= type(look_back)():
+            size = look_back.total_seconds() if isinstance(look_back, timedelta) else look_back
+            if not (isinstance(size, int | float | Decimal) and size >= 0):
                 raise DefinitionError(
                     f"`look_back` is a timedelta or a number, of zero or more, not {look_back!r}."
                 )

@@ -50,7 +50,8 @@ class KafkaProducer:
             self._client.list_topics(timeout=self._timeout_seconds)
 
     def _deliver(self, topic: str, messages: Iterable[tuple[str | bytes | None, object]]) -> None:
-        sent, reports = 0, []
+        reports: list[Any] = []
+        sent = 0
         with translated(f"Cannot send to the topic {topic!r}"):
             for key, record in messages:
                 value = record if isinstance(record, bytes) else _encode(record)
