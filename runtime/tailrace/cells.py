@@ -19,6 +19,7 @@ _QUOTATIONS = (
         rf"unconverted data remains(?: when parsing with format {_QUOTED})?: (.*)",
     ),
     (" is not a valid ", rf"^({_QUOTED}|-?[\d.]+) is not a valid \w+$"),
+    (" is not in list", r"(?s)^(.*) is not in list$"),
     # polars.
     (" values: [", r"out of \d+ values: \[(.*)\]"),
     ("could not parse `", r"(?s)could not parse `(.*?)` as dtype"),

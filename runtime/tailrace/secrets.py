@@ -1,6 +1,6 @@
 """Secrets, and the masking that keeps them out of whatever Tailrace records or prints.
 
-A secret is known to the process from the moment it is revealed, and is masked from then on.
+A secret is known to the process from the moment it is first read, and is masked from then on.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote, quote_plus, unquote
@@ -93,6 +94,16 @@ def replace_secrets(option: Any, replace: Callable[[Secret], object], name: str 
     return option
 
 
+def learn_secrets(options: dict[str, Any]) -> None:
+    """Mask them from now on, since code may come by their text before it is handed any."""
+
+    def learn(secret: Secret) -> None:
+        with suppress(ConfigurationError):  # That is for whoever needs it to report.
+            secret.reveal()
+
+    replace_secrets(options, learn)
+
+
 def mask(text: str) -> str:
     for form in _masked:
         text = text.replace(form, MASK)
@@ -124,13 +135,14 @@ def _parts(secret: str) -> Iterator[str]:
 
 def _escapes(text: str) -> Iterator[str]:
     yield repr(text.encode(errors="surrogateescape"))[2:-1]
+    yield ascii(text)[1:-1]
     yield from (repr(text)[1:-1], repr(f'{text}"')[1:-2])  # The second escapes any ' too.
     yield from (json.dumps(text, ensure_ascii=plain)[1:-1] for plain in (True, False))
 
 
 def _spellings(secret: str) -> Iterator[str]:
     data = secret.encode(errors="surrogateescape")
-    yield from (secret, data.hex())
+    yield from (secret, data.hex(), data.hex().upper())
     for escaped in _escapes(secret):
         yield from (escaped, *_escapes(escaped))  # Errors quote JSON that quotes it.
     yield from (quote(data), quote(data, safe=""), quote_plus(data))

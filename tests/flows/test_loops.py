@@ -4,13 +4,14 @@ import asyncio
 import contextvars
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import sniffio
 import trio
 
 from support import diagnostic, executing, run_script
-from tailrace import RunFailed, Runtime, node
+from tailrace import RunFailed, Runtime, TailraceError, node
 
 REQUEST = contextvars.ContextVar("request")
 
@@ -209,3 +210,16 @@ tailrace.node(lambda: 1).run()
 print([name for name in ("polars", "pyarrow", "opentelemetry", "narwhals") if name in sys.modules])
 """
     assert run_script(script) == (0, "[]\n")
+
+
+def test_leaving_a_plain_with_inside_a_loop_does_not_deadlock():
+    async def main():
+        started = trio.Event()
+        flow = hanging(trio.sleep, [], started.set)
+        async with trio.open_nursery() as nursery:
+            with pytest.raises(TailraceError, match="async with"), Runtime() as runtime:
+                nursery.start_soon(partial(runtime.arun, flow, raise_on_failure=False))
+                await started.wait()
+        await runtime.__aexit__()
+
+    trio.run(main)

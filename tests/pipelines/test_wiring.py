@@ -264,3 +264,22 @@ def test_the_blast_radius_follows_the_rows():
     assert plan.affected_by("customers") == ("raw", "normalized", "curated", "quarantine")
     assert plan.affected_by(customers.normalize) == ("normalized", "curated")
     assert plan.affected_by("quarantine") == ("quarantine",)
+
+
+@pytest.mark.parametrize(
+    ("look_up", "message"),
+    [(lambda row: {}[row.word], "<value>"), (lambda row: {}["spelt"], "'spelt'")],
+)
+def test_a_missing_key_is_shown_only_if_it_is_no_cell(look_up, message):
+    class LookUp(Transformation):
+        rows: Input[Word]
+        result: Output[Word]
+
+    LookUp.implementation("python")(lambda rows: [look_up(row) for row in rows])
+
+    class Looking(Pipeline):
+        raw: Extract[Word] = Extract(asset="in")
+        found = LookUp.step(rows=raw.valid)
+
+    profile = Profile(assets={"in": {"plugin": "memory", "frame": [{"word": "private"}]}})
+    assert Looking.run(profile, raise_on_failure=False).errors[0].error.message == message

@@ -1,12 +1,13 @@
 import asyncio
 import sqlite3
+import threading
 from contextlib import asynccontextmanager, closing, contextmanager
 from typing import Annotated
 
 import pytest
 import trio
 
-from support import diagnostic
+from support import diagnostic, eventually
 from tailrace import (
     Inject,
     Profile,
@@ -267,3 +268,52 @@ def needs_db(db: Resource[str]): ...
 )
 def test_validate_finds_what_is_wrong_with_resources(profile, fault):
     assert fault in str(use.validate(profile))
+
+
+def test_an_async_resource_outlasts_a_thread_that_timed_out():
+    notes, release = [], threading.Event()
+
+    async def connect():
+        yield "db"
+        notes.append("closed")
+
+    @node(timeout_seconds=0.5)
+    def slow(db: Resource[str]):
+        release.wait(20)
+        notes.append("still using")
+
+    slow.run(None, having(db=connect), raise_on_failure=False)
+    release.set()
+    eventually(lambda: len(notes) == 2)
+    assert notes == ["still using", "closed"]
+
+
+def test_what_is_built_on_an_async_pool_is_not_shared_between_loops():
+    async def pool():
+        return asyncio.get_running_loop()
+
+    def repository(pool: Resource[object]):
+        return pool
+
+    @node
+    async def is_usable(db: Resource[object]):
+        return db is asyncio.get_running_loop()
+
+    profile = having(
+        db={"provider": repository, "scope": "runtime"}, pool={"provider": pool, "scope": "runtime"}
+    )
+    with Runtime(profile) as runtime:
+        assert [asyncio.run(runtime.arun(is_usable)).value for _ in range(2)] == [True, True]
+
+
+def test_an_async_callback_opens_only_what_it_takes_from_its_context():
+    notes = []
+
+    class Settings:
+        db = "a name"
+
+    async def alert(context):
+        notes.append(Settings.db)
+
+    node(lambda: 1, on_success=alert).run(None, having(db=tracked(notes, "db")))
+    assert notes == ["a name"]

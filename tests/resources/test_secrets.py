@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 from pathlib import Path
 from urllib.parse import quote
 
@@ -90,3 +91,16 @@ def test_the_cells_that_an_engine_quotes_are_masked():
     result = node(lambda: pl.Series([cell]).cast(pl.Int64)).run(raise_on_failure=False)
     assert "<value>" in result.errors[0].message
     assert cell.encode() not in recorded()
+
+
+def test_a_secret_is_masked_before_its_provider_has_opened(monkeypatch):
+    monkeypatch.setenv("EARLY", "-".join(["not", "yet", "revealed"]))
+
+    @node
+    def quote_it():
+        raise ValueError(os.environ["EARLY"])
+
+    profile = connecting(lambda key: key, Secret.env("EARLY"))
+    assert (quote_it >> use).run(None, profile, raise_on_failure=False).errors[
+        0
+    ].error.message == "***"

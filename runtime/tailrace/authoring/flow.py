@@ -5,7 +5,18 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
-from typing import Any, Concatenate, Generic, Protocol, TypeVar, TypeVarTuple, Unpack, overload
+from types import FrameType, MethodType
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    Protocol,
+    Self,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    overload,
+)
 
 from tailrace.diagnostics import ValidationReport
 from tailrace.engine.request import NO_INPUT, RunOptions
@@ -15,6 +26,7 @@ from tailrace.plan import planner
 from tailrace.plan.blueprint import Blueprint
 from tailrace.plan.code import name_of
 from tailrace.plan.model import Plan
+from tailrace.plan.sites import Site, site_of
 from tailrace.profile import Profile
 from tailrace_contracts.errors import DefinitionError
 
@@ -38,10 +50,7 @@ class Flow(Generic[In, Out]):
                     f"{type(part).__name__}. Put @node on a function to make it one."
                 )
         self._parts = parts
-        caller = sys._getframe(1)
-        while caller.f_globals is globals() and caller.f_back:
-            caller = caller.f_back
-        self._home = caller.f_globals
+        self._home = _caller().f_globals
 
     def __rshift__(self, other: Flow[Out, C]) -> Flow[In, C]:
         """Feed this flow's value to the other."""
@@ -112,6 +121,13 @@ class Node(Flow[In, Out]):
         super().__init__()
         self.__wrapped__, self.__name__, self.__doc__ = function, name, function.__doc__
         self._options = options
+        self._site = site_of(function) or Site(function, _caller())
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """As a method, it is bound like one."""
+        if instance is None:
+            return self
+        return type(self)(MethodType(self.__wrapped__, instance), self.__name__, self._options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.__wrapped__(*args, **kwargs)
@@ -153,8 +169,11 @@ class Named(Flow[Any, Any]):
     def __init__(
         self, flow: Flow[Any, Any], name: str, version: str | None, callbacks: Mapping[str, Any]
     ) -> None:
+        if not isinstance(callbacks, Mapping):
+            raise DefinitionError("`callbacks` must be a dict of hooks and functions.")
         super().__init__(flow)
-        self._name, self._version, self._callbacks = _checked(name), version, callbacks
+        self._name, self._callbacks = _checked(name), callbacks
+        self._version = None if version is None else str(version)
 
 
 class When(Flow[A, A | B], Generic[A, B]):
@@ -214,6 +233,13 @@ def tap(flow: Flow[A, Any]) -> Flow[A, A]:
 def when(test: Flow[A, bool] | Callable[[A], bool], flow: Flow[A, B]) -> When[A, B]:
     """Run `flow` if `test` holds for the value. With no `otherwise`, any other value passes on."""
     return When(test if isinstance(test, Flow) else node(test), flow)
+
+
+def _caller() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_globals is globals() and frame.f_back:
+        frame = frame.f_back
+    return frame
 
 
 def _checked(name: str) -> str:

@@ -74,8 +74,11 @@ class _Flattener:
         assert wire is not None
         blueprint.result = wire.ref
         ids = list(self._drafts)
-        unnamed = ids[0] if len(ids) == 1 else f"{ids[0]}-to-{ids[-1]}-{digest(ids)[:6]}"
-        blueprint.id = blueprint.id or unnamed
+        if not blueprint.id and isinstance(flow, Node):
+            blueprint.id = ids[0]
+        elif not blueprint.id:
+            shape = [(it.id, it.inputs, it.within, it.guard) for it in blueprint.drafts]
+            blueprint.id = f"{ids[0]}-to-{ids[-1]}-{digest(shape, wire.ref)[:6]}"
 
     def _wire(self, flow: AnyFlow, given: Wire, place: Place) -> Wiring:
         if isinstance(flow, Node):
@@ -158,7 +161,7 @@ class _Flattener:
             draft.inputs = ()
         elif not fits(given.type, takes):
             self._mismatch(draft, describe(takes), given)
-        self._uses.setdefault((function, place.within), []).append(draft.id)
+        self._uses.setdefault((id(function), place.within), []).append(draft.id)
         self.lines.append((place.depth, f"{draft.id}  {draft.source or ''}".rstrip()))
         return Wire(Port(draft.id), gives, (draft.id,))
 
@@ -171,10 +174,11 @@ class _Flattener:
 
     def _after(self, draft: Draft, place: Place) -> Iterable[str]:
         for other in listed(draft.options.get("after")):
-            if isinstance(other, Node) and (other.__wrapped__, place.within) in self._uses:
-                yield from self._uses[other.__wrapped__, place.within]
-            elif other in self._drafts and self._drafts[other].within == place.within:
-                yield other
+            named = self._drafts.get(other) if isinstance(other, str) else None
+            if isinstance(other, Node) and (id(other.__wrapped__), place.within) in self._uses:
+                yield from self._uses[id(other.__wrapped__), place.within]
+            elif named and named.within == place.within:
+                yield named.id
             else:
                 message = f"It is to run after {other!r}, which does not come before it."
                 remedy = "Write that step further left in the flow, and in the same .each()."

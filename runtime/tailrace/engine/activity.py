@@ -22,6 +22,7 @@ from tailrace.engine.run import Run
 from tailrace.engine.scopes import Lease, Undone
 from tailrace.engine.threads import Job
 from tailrace.errors import ConfigurationError
+from tailrace.plan.callables import starts_async
 from tailrace.plan.model import Call
 
 T = TypeVar("T")
@@ -57,10 +58,11 @@ class Activity:
         if subject and call.subject and not call.subject.positional:
             arguments[call.subject.name], subject = subject[0], ()
         function = partial(call.function, *subject, **arguments)
-        if call.is_async:
+        if call.is_async and starts_async(call.function):
             return await self._on_loop(call, function)
         result = await self.block(function)
-        if inspect.iscoroutine(result):  # From a lambda or a decorator around an `async def`.
+        # These come from a lambda, or from a `def` around an `async def`.
+        if hasattr(type(result), "__await__") or inspect.isasyncgen(result):
             return await self._on_loop(call, lambda: result)
         return result
 
@@ -109,7 +111,8 @@ class Activity:
         return self._lease is not None
 
     def describe(self, error: BaseException) -> ErrorInfo:
-        return describe(error, self.run.plan.profile.execution.failure_categories)
+        categories = self.run.plan.profile.execution.failure_categories
+        return describe(error, categories, among_rows=self.planned.rows is not None)
 
     async def _on_loop(self, call: Call, function: Callable[[], Any]) -> Any:
         loop = self.run.coroutine_loop()
@@ -133,6 +136,9 @@ class Activity:
         future = loop.spawn(function)
         try:
             await settled(future)
+            if type(future.exception()).__name__ == "CancelledError":
+                # A loop that shuts down cancels our caller too. That is the news to wait for.
+                await trio.sleep(0.1)
         except trio.Cancelled:
             loop.interrupt(future)
             with trio.move_on_after(self.run.plan.profile.execution.grace_seconds, shield=True):
@@ -146,4 +152,6 @@ async def _finish(function: Callable[[], Any]) -> Any:
     made = function()
     if inspect.isasyncgen(made):
         return [item async for item in made]
-    return await made if inspect.isawaitable(made) else made
+    while inspect.isawaitable(made):  # Also one that a coroutine returns, rather than drop it.
+        made = await made
+    return made

@@ -28,8 +28,7 @@ async def deliver(activity: Activity, command: CallbackStarted) -> Fields:
     returned = await activity.call(planned.call, context)
     if planned.action and isinstance(returned, planned.action):
         return {"action": returned.kind, "binding": returned.binding}
-    # What a built-in client's `send` gives is awaitable, and a lambda cannot help returning it.
-    if returned is None or (hasattr(returned, "__await__")):
+    if returned is None:
         return {}
     allowed = f"None or a {planned.action.__name__}" if planned.action else "None"
     raise TypeError(

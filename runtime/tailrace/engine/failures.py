@@ -9,7 +9,7 @@ from traceback import walk_tb
 from types import FrameType
 from typing import Any
 
-from tailrace.cells import without_cells
+from tailrace.cells import HIDDEN, without_cells
 from tailrace.core.records import Category, Cause, ErrorInfo
 from tailrace.secrets import mask
 
@@ -50,16 +50,22 @@ class Failure(Exception):
         self.error = error
 
 
-def describe(error: BaseException, categories: Mapping[Any, Category]) -> ErrorInfo:
+def describe(
+    error: BaseException, categories: Mapping[Any, Category], *, among_rows: bool = False
+) -> ErrorInfo:
     error = ungrouped(error)
     if isinstance(error, Failure):
         return error.error
+
+    def message(link: BaseException) -> str:
+        return HIDDEN if among_rows and _has_cell_as_key(link) else _message(link)
+
     return ErrorInfo(
         type=type(error).__name__,
-        message=_message(error),
+        message=message(error),
         category=_classify(error, categories),
         causes=tuple(
-            Cause(type(cause).__name__, _message(cause))
+            Cause(type(cause).__name__, message(cause))
             for cause in islice(_causes(error), MOST_CAUSES)
         ),
         traceback=_traceback(error),
@@ -103,6 +109,15 @@ def _message(error: BaseException) -> str:
     except Exception:
         return "(Its __str__ raised an error.)"
     return text if len(text) <= LONGEST_MESSAGE else f"{text[:LONGEST_MESSAGE]} ..."
+
+
+def _has_cell_as_key(error: BaseException) -> bool:
+    """A missing key may be a column's name or a cell. It is no cell if the code spells it out."""
+    if type(error) is not KeyError or not error.args:
+        return False
+    frames = (frame for frame, _ in walk_tb(error.__traceback__))
+    spelt = (each for frame in frames for each in frame.f_code.co_consts if type(each) is str)
+    return not (type(error.args[0]) is str and error.args[0] in spelt)
 
 
 def _traceback(error: BaseException) -> str:

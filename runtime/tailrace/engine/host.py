@@ -7,7 +7,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from tailrace.engine.loops import AsyncioLoop, Loop, TrioLoop
+from tailrace.core.records import ErrorInfo
+from tailrace.engine.loops import AsyncioLoop, Loop, TrioLoop, in_event_loop
 from tailrace.engine.request import Control
 from tailrace.engine.scopes import Scope
 from tailrace.errors import TailraceError
@@ -69,26 +70,43 @@ class Host:
             if active_id == run_id:
                 control.cancel(cause)
 
-    def close(self) -> None:
+    def close(self, *, hurried: bool = False) -> None:
+        """`hurried` says that the process may be about to end, so nothing is waited for long."""
+        active = [*self._active.items()]
+        for control, _ in active:
+            control.cancel("its Runtime was closed")
+        if active and in_event_loop():
+            raise TailraceError(
+                "This Runtime still has runs, and waiting for them here would block the event "
+                "loop. They have been cancelled. Open it with `async with`."
+            )
         with self._lock:
             if self._closing.is_set():
                 return
             self._closing.set()
-        errors = []
         try:
             for control, (_, left) in [*self._active.items()]:
                 control.cancel("its Runtime was closed")
                 left.result()
-            for held in (held for scope in reversed(self.scopes) for held in scope.closing()):
-                if not (held.loop and held.loop.thread is threading.current_thread()):
-                    errors.append(held.closed.result())
+            errors = self._close_resources(hurried)
         finally:
             for loop in self._loops.values():
                 loop.stop(self._profile.execution.grace_seconds)
             if self._log and self._owns_log:
                 self._log.close()
-        if faults := [f"Closing {error.resource!r} failed. {error}" for error in errors if error]:
-            raise TailraceError("\n".join(faults))
+        if errors:
+            raise TailraceError("\n".join(f"Closing {it.resource!r} failed. {it}" for it in errors))
+
+    def _close_resources(self, hurried: bool) -> list[ErrorInfo]:
+        errors = []
+        patience = self._profile.execution.grace_seconds if hurried else None
+        for scope in reversed(self.scopes):
+            for held in scope.members() if hurried else scope.closing():
+                held.close()  # In a hurry, even under a thread that still has it.
+                if not (held.loop and held.loop.thread is threading.current_thread()):
+                    with suppress(TimeoutError):
+                        errors.append(held.closed.result(patience))
+        return [error for error in errors if error]
 
     def _own(self, kind: type[L]) -> L:
         with self._lock:

@@ -33,6 +33,7 @@ class Loop(ABC):
         self.native = native
         self.thread = threading.current_thread()
         self._stop: Callable[[], None] | None = None
+        self._unfinished: set[Future[Any]] = set()
 
     @classmethod
     def start(cls) -> Self:
@@ -43,9 +44,14 @@ class Loop(ABC):
         return started.result()
 
     def stop(self, patience_seconds: float) -> None:
+        """A task that holds a resource open for a straggling thread puts this off until it ends."""
         assert self._stop is not None
+        if unfinished := next((it for it in [*self._unfinished] if not it.done()), None):
+            unfinished.add_done_callback(lambda _: self.stop(0))
+            return
         self.call_soon(self._stop)
-        self.thread.join(patience_seconds)
+        if patience_seconds:
+            self.thread.join(patience_seconds)
 
     def spawn(self, function: Callable[[], Awaitable[T]]) -> Future[T]:
         """Start a task, from any thread, in a copy of the current context."""
@@ -58,6 +64,9 @@ class Loop(ABC):
             except BaseException as error:
                 future.set_exception(error)
 
+        if self._stop:
+            self._unfinished.add(future)
+            future.add_done_callback(self._unfinished.discard)
         self.call_soon(partial(self._create_task, task, future, copy_context()))
         return future
 
@@ -132,6 +141,14 @@ class AsyncioLoop(Loop):
             await stopped.wait()
 
         asyncio.run(serve())
+
+
+def in_event_loop() -> bool:
+    try:
+        callers_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 def callers_loop() -> Loop:

@@ -18,7 +18,9 @@ from tailrace.plan.model import Binding, Plan
 
 
 class Scope:
-    def __init__(self) -> None:
+    def __init__(self, *, is_for_one_run: bool = False) -> None:
+        self.is_for_one_run = is_for_one_run
+        """A Runtime that ends with its only run leaves its resources to that run to close."""
         self._held: dict[object, Held] = {}  # In the order in which they were opened.
         self._lock = threading.Lock()
 
@@ -43,6 +45,10 @@ class Scope:
             held.release(error)
             if held.is_closing and held.opened.done():
                 yield held
+
+    def members(self) -> list[Held]:
+        """Last opened first."""
+        return [held for held in [*self._held.values()][::-1] if held.opened.done()]
 
     def let_go(self, error: BaseException | None = None) -> None:
         """Close them all without waiting. Each still outlasts those that depend on it."""
@@ -76,21 +82,24 @@ class RunScopes:
         assert binding.call is not None
         dependencies = {key: lease.held[name] for key, name in binding.call.resources.items()}
 
+        pooled = [each for each in dependencies.values() if isinstance(each, Held)]
+        is_shared = binding.scope == "runtime" and not self._shared.is_for_one_run
+
         def make() -> Held:
             held = Held(binding, dependencies, self.plan.profile.execution, self.loop)
-            if binding.scope != "runtime":
+            if not is_shared:
                 self._open[held] = None
                 held.closed.add_done_callback(lambda _: self._open.pop(held))
             return held
 
         if binding.scope == "attempt":
             return lease.own.share(binding.name, make)
-        if binding.scope == "runtime":
-            # What was opened on one loop is of no use on another.
+        if is_shared:
+            # What was opened on one loop, or from something that was, is of no use on another.
             loop = self.loop().native if binding.call.is_async else None
-            return self._shared.share((binding.name, loop), make)
+            return self._shared.share((binding.name, loop, *pooled), make)
         key: object = None
-        if binding.scope != "run":
+        if binding.scope not in ("run", "runtime"):
             key = (binding.scope == "region" and self._region_of(lease.task)) or lease.task
         return self._scopes.setdefault(key, Scope()).share(binding.name, make)
 

@@ -1,5 +1,6 @@
 """Lets SIGTERM end the main thread's runs in good order, unless the program handles it itself."""
 
+import os
 import signal
 import threading
 from types import TracebackType
@@ -31,10 +32,9 @@ class StoppedBySigterm:
         _controls.remove(self._control)
         if _controls:
             return
-        if signal.getsignal(signal.SIGTERM) is _handle:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if _received:
-            _received.clear()
+        was_asked = bool(_received)
+        _let_go()
+        if was_asked:
             raise SystemExit(128 + signal.SIGTERM)
 
 
@@ -42,3 +42,14 @@ def _handle(number: int, frame: object) -> None:
     _received.append(number)
     for control in _controls:
         control.cancel("the process received SIGTERM")
+
+
+def _let_go() -> None:
+    _controls.clear()
+    _received.clear()
+    if signal.getsignal(signal.SIGTERM) is _handle:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+if hasattr(os, "register_at_fork"):  # Or a step's own child processes could not be terminated.
+    os.register_at_fork(after_in_child=_let_go)

@@ -9,7 +9,9 @@ from __future__ import annotations
 import dataclasses
 import sys
 from base64 import b64decode, b64encode
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
@@ -47,6 +49,10 @@ _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 _classes: WeakValueDictionary[str, type] = WeakValueDictionary()
+# By name and fields, which tell apart the classes that a factory such as `namedtuple` makes.
+_shaped: WeakValueDictionary[tuple[str, ...], type] = WeakValueDictionary()
+_recent: deque[type] = deque(maxlen=1000)  # A class that a step defines must outlive that step.
+_met: ContextVar[dict[tuple[str, ...], type]] = ContextVar("tailrace.classes")  # In this value.
 
 SaveFrame = Callable[[Any], str]  # Gives the file's path within the state folder.
 
@@ -58,7 +64,10 @@ class CannotStore(TailraceError):
 def store(value: Any, save_frame: SaveFrame, what: str) -> str:
     """`what` names the value, to begin an error message with."""
     try:
-        encoded = _encode(value if type(value) in _PLAIN else _pack(value, save_frame, DEEPEST))
+        if type(value) not in _PLAIN:
+            _met.set({})
+            value = _pack(value, save_frame, DEEPEST)
+        encoded = _encode(value)
         if len(encoded) > LARGEST_BYTES:
             raise CannotStore(f"it is over {LARGEST_BYTES >> 20} MB. Use a frame for rows.")
         if holds_secret(encoded):
@@ -157,7 +166,7 @@ def _pack_parts(value: Any, save_frame: SaveFrame, room: int, is_object: bool) -
     if kind is timedelta:
         return _tagged("timedelta", [value.days, value.seconds, value.microseconds])
     if (fields := _fields_of(value)) is not None:
-        return _tagged("object", [name_of(kind), pack(fields)])
+        return _tagged("object", [_remember(kind, fields), pack(fields)])
     if frame_kind := frames.kind_of(value):
         return _tagged("frame", [frame_kind, save_frame(value)])
     name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
@@ -206,7 +215,8 @@ def _unpack(tree: Any, folder: Path) -> Any:
         case "timedelta":
             return timedelta(*payload)
         case "object":
-            return _build(class_named(payload[0]), payload[1])
+            name, fields = payload
+            return _build(_shaped.get((name, *fields)) or class_named(name), fields)
         case "frame":
             return frames.read(payload[0], folder / payload[1])
     return (_COLLECTIONS.get(kind) or _FROM_TEXT[kind])(payload)
@@ -225,6 +235,16 @@ def _build(kind: Any, fields: dict[str, Any]) -> Any:
     for name, value in fields.items():  # As stored, whatever a `__post_init__` makes of them.
         assign(built, name, value)
     return built
+
+
+def _remember(kind: type, fields: Iterable[str]) -> str:
+    shape = (name_of(kind), *fields)
+    if _met.get().setdefault(shape, kind) is not kind:
+        raise CannotStore(f"it has two different classes named {shape[0]}. Rename one.")
+    if _shaped.get(shape) is not kind:
+        _shaped[shape] = kind
+        _recent.append(kind)
+    return shape[0]
 
 
 def name_of(kind: type) -> str:

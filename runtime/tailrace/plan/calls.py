@@ -25,6 +25,7 @@ def plan_function(function: Callable[..., Any], catalogue: Catalogue, takes: str
     """A function that takes at most one thing from its caller, which `takes` names."""
     signature = signature_of(function)
     subject = subject_of(signature)
+    _refuse_positional_only(function, signature, subject)
     _refuse_unfilled(function, _unfilled(signature.plain, [subject.name] if subject else []), takes)
     return catalogue.call(function, signature.parameters, subject)
 
@@ -35,7 +36,7 @@ def subject_of(signature: Signature) -> Parameter | None:
         return first
     if signature.takes_any_positional and not (first and first.positional):
         return Parameter(name="value")
-    later = next((each for each in signature.plain if each.required), None)
+    later = next((each for each in signature.plain if each.required or each.positional), None)
     return later and Parameter(name=later.name, type=later.type, positional=False)
 
 
@@ -47,6 +48,7 @@ def plan_implementation(
 ) -> tuple[Call, dict[str, Any]]:
     """A transformation's function, with the annotations of the parameters that take its inputs."""
     signature = signature_of(function)
+    _refuse_positional_only(function, signature, None)
     declared = {each.name: each for each in attributes}
     parameters = [
         declared.get(each.name, each) if each.is_plain else each for each in signature.parameters
@@ -93,6 +95,7 @@ def plan_callback(
     elif _is_generator(function):
         fault = "is a generator, so calling it would not run it"
     else:
+        _refuse_positional_only(function, signature, subject)
         call = catalogue.call(function, signature.parameters, subject)
         settings = Callback(
             name=call.name,
@@ -133,6 +136,20 @@ def _refuse_unfilled(function: Callable[..., Any], unfilled: list[str], takes: s
             "Annotate it as Resource[...] or Param[...], give it a default, or remove it.",
             source=code.source_of(function),
         )
+
+
+def _refuse_positional_only(
+    function: Callable[..., Any], signature: Signature, subject: Parameter | None
+) -> None:
+    for each in signature.parameters:
+        is_filled = each.required or not each.is_plain
+        if each.name in signature.positional_only and each is not subject and is_filled:
+            raise Problem(
+                Code.BAD_SIGNATURE,
+                f"The parameter {each.name!r} of {code.name_of(function)}() is passed by name.",
+                "Move the / to before it.",
+                source=code.source_of(function),
+            )
 
 
 def _may_return(annotation: Any, action: type[Request] | None) -> bool:

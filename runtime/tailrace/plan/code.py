@@ -25,7 +25,8 @@ from tailrace.plan.callables import innermost as innermost
 from tailrace.plan.callables import is_async as is_async
 from tailrace.plan.callables import name_of as name_of
 from tailrace.plan.callables import source_of as source_of
-from tailrace.plan.statements import Definition, source_in
+from tailrace.plan.sites import Site
+from tailrace.plan.statements import Definition, first_argument, source_in
 from tailrace.secrets import Secret
 
 _CONSTANTS = (str, bytes, int, float, complex, type(None), Decimal, date, time, timedelta, Enum)
@@ -40,7 +41,7 @@ Namespace = Mapping[str, Any]
 class Reach:
     """Other installed packages are not entered."""
 
-    def __init__(self, root: object, *more: object) -> None:
+    def __init__(self, root: object, *more: object, site: Site | None = None) -> None:
         self._package = _package(getattr(innermost(root), "__module__", None))
         self.attributes: set[str] = set()  # Those that the code takes from its arguments.
         self.packages: set[str] = set()  # The libraries that it refers to.
@@ -49,6 +50,8 @@ class Reach:
         self._parts: list[object] = []
         self._seen: dict[object, object] = {}
         pending = [root, *more]
+        if site and (not isinstance(root, FunctionType) or root.__closure__):
+            pending += self._built_at(site)
         while pending:
             pending.extend(self._visit(pending.pop()))
         self.fingerprint = digest(*self._parts)
@@ -145,6 +148,11 @@ class Reach:
                 yield value
             elif self._is_users(vars(sys.modules.get(type(value).__module__, sys))):
                 yield type(value)
+
+    def _built_at(self, site: Site) -> Iterator[object]:
+        expression = first_argument(site.code, site.offset)
+        self._parts.append(expression.text)
+        return self._globals(site.namespace, expression.mentions, expression.mentions)
 
     def _import(self, module: str) -> None:
         """A module that a function imports may not be loaded yet, so all its source counts."""

@@ -17,11 +17,14 @@ from tailrace.diagnostics import Code
 from tailrace.errors import suggest
 from tailrace.options import parse_options, refuse_unknown
 from tailrace.plan import code
+from tailrace.plan.callables import frozen
 from tailrace.plan.fit import class_of
 from tailrace.plan.model import Binding, Call, Scope
 from tailrace.plan.problems import Problem
 from tailrace.plan.signatures import Parameter, signature_of
+from tailrace.plan.sites import site_of
 from tailrace.provider import ResourceContext, ResourceProvider
+from tailrace.secrets import learn_secrets
 
 _LONGEST_FIRST: tuple[Scope, ...] = get_args(Scope)
 _WRAPPERS = (
@@ -59,15 +62,17 @@ class Catalogue:
     ) -> Call:
         parameters = tuple(parameters)
         found = {each.name: self.find(each, function) for each in parameters}
+        params = tuple(each for each in parameters if each.is_param)
+        defaults = [frozen(each.default) for each in params if not each.required]
         return Call(
             function=function,
             name=code.name_of(function),
             source=code.source_of(function),
             is_async=code.is_async(function),
-            reach=code.Reach(function),
+            reach=code.Reach(function, *defaults, site=site_of(function)),
             subject=subject,
             resources={parameter: name for parameter, name in found.items() if name},
-            params=tuple(each for each in parameters if each.is_param),
+            params=params,
         )
 
     def find(self, parameter: Parameter, asker: Callable[..., Any]) -> str | None:
@@ -123,6 +128,8 @@ class Catalogue:
     def _bind(self, name: str) -> Binding:
         assert self._given is not None
         options, where = dict(self._given[name]), f"Resource {name!r}"
+        if "provider" in options:
+            learn_secrets(options)
         if "value" in options and "provider" not in options:
             refuse_unknown(options, ["value"], f"{where}, given as a value,")
             value = options["value"]

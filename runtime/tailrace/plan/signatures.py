@@ -7,13 +7,15 @@ import inspect
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping
+from functools import partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, Union, get_args, get_origin
 
 from msgspec import Struct
 
 from tailrace.annotations import FromParams, Inject
-from tailrace.plan.code import innermost
+from tailrace.plan.callables import innermost
+from tailrace.plan.sites import local_names
 
 EMPTY: Any = inspect.Parameter.empty
 
@@ -25,6 +27,7 @@ class Parameter(Struct, frozen=True, kw_only=True):
     positional: bool = True
     inject: Inject | None = None
     is_param: bool = False
+    check: Callable[[Any], object] | None = None  # Raises ConfigurationError for an unfit value.
 
     @property
     def required(self) -> bool:
@@ -40,6 +43,7 @@ class Signature(Struct, frozen=True):
     returns: Any = Any
     takes_any_positional: bool = False
     takes_any_keyword: bool = False
+    positional_only: frozenset[str] = frozenset()
 
     @property
     def plain(self) -> list[Parameter]:
@@ -54,12 +58,13 @@ def signature_of(function: Callable[..., Any]) -> Signature:
         return Signature((), returns, takes_any_positional=True, takes_any_keyword=True)
     inner = innermost(function)
     module = sys.modules.get(getattr(inner, "__module__", None) or "builtins", builtins)
-    namespace = getattr(inner, "__globals__", vars(module))
+    scopes = (local_names(function), getattr(inner, "__globals__", vars(module)))
+    bound = function.keywords if isinstance(function, partial) else {}
     kinds = {parameter.kind for parameter in signature.parameters.values()}
     parameters = tuple(
         parameter_of(
             each.name,
-            resolve(each.annotation, namespace),
+            Any if each.name in bound else resolve(each.annotation, *scopes),
             each.default,
             positional=each.kind is not each.KEYWORD_ONLY,
         )
@@ -68,9 +73,12 @@ def signature_of(function: Callable[..., Any]) -> Signature:
     )
     return Signature(
         parameters,
-        function if isinstance(function, type) else resolve(signature.return_annotation, namespace),
+        function if isinstance(function, type) else resolve(signature.return_annotation, *scopes),
         takes_any_positional=inspect.Parameter.VAR_POSITIONAL in kinds,
         takes_any_keyword=inspect.Parameter.VAR_KEYWORD in kinds,
+        positional_only=frozenset(
+            each.name for each in signature.parameters.values() if each.kind is each.POSITIONAL_ONLY
+        ),
     )
 
 

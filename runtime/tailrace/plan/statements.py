@@ -8,11 +8,14 @@ import ast
 import linecache
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import islice
+from types import CodeType
 
 from msgspec import Struct
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_FILLING = ("add", "append", "extend", "insert", "pop", "remove", "setdefault", "update")
 
 
 class Definition(Struct):
@@ -26,14 +29,29 @@ class Definition(Struct):
         self.mentions += (name.id for name in names if isinstance(name.ctx, ast.Load))
 
 
-class Source(Struct, frozen=True):
+class Source(Struct, frozen=True, dict=True):
     variables: dict[str, Definition]
     classes: dict[str, Definition]  # What their bodies have besides methods, however nested.
     tree: ast.Module
 
+    @cached_property
+    def calls(self) -> dict[tuple[int | None, int | None], ast.Call]:
+        """By where they end."""
+        found = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
+        return {(call.end_lineno, call.end_col_offset): call for call in found}
+
 
 def source_in(file: str | None) -> Source:
     return _parse("".join(linecache.getlines(file or "")))
+
+
+def first_argument(code: CodeType, offset: int) -> Definition:
+    """Of the call that some code makes at an offset."""
+    line, last_line, _, last_column = next(islice(code.co_positions(), offset // 2, None))
+    definition, calls = Definition(), source_in(code.co_filename).calls
+    if (call := calls.get((last_line, last_column))) and call.lineno == line:
+        definition.add(*call.args[:1])
+    return definition
 
 
 @lru_cache(maxsize=256)
@@ -42,7 +60,8 @@ def _parse(text: str) -> Source:
         tree = ast.parse(text)
     except SyntaxError:  # It is being edited, and is no longer what was imported.
         tree = ast.parse("")
-    variables, classes = defaultdict[str, Definition](Definition), {}
+    variables = defaultdict[str, Definition](Definition)
+    classes: dict[str, Definition] = {}
     for statement, conditions in _simple_statements(tree, ()):
         if isinstance(statement, ast.ImportFrom):
             module = "." * statement.level + (statement.module or "")
@@ -73,12 +92,12 @@ def _simple_statements(
 
 
 def _changed_by(statement: ast.stmt) -> Iterator[str]:
-    """The names that it assigns, assigns into, or calls a method of for the effect."""
+    """The names that it assigns, assigns into, or fills by a method."""
     targets = [
         node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store)
     ]
     match statement:
-        case ast.Expr(ast.Call(func=ast.Attribute() as method)):
+        case ast.Expr(ast.Call(func=ast.Attribute() as method)) if method.attr in _FILLING:
             targets.append(method)
     for target in targets:
         while isinstance(target, ast.Attribute | ast.Subscript):
