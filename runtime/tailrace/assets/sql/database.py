@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from tailrace.errors import ConfigurationError, PermanentError
 from tailrace.extras import require
@@ -40,6 +40,13 @@ def batch_rows(width: int) -> int:
 def malformed_url(where: str) -> ConfigurationError:
     return ConfigurationError(
         f"{where}: 'url' is malformed. Percent-encode any special character in its password."
+    )
+
+
+def dropped_rows(location: str) -> PermanentError:
+    return PermanentError(
+        f"Cannot write {location}: it did not take all the rows, as when a trigger or a rule skips "
+        "or diverts some. Leave those out in a step, or load the table that they are meant for."
     )
 
 
@@ -96,15 +103,24 @@ class Transaction(ABC):
     def column_type(self, kind: pl.DataType) -> str: ...
 
     @abstractmethod
-    def losses(self, table: Table, schema: pl.Schema) -> dict[str, pl.Expr]:
-        """For each column whose type rounds without an error, which values it would change."""
+    def lossy_column(self, table: Table, rows: pl.LazyFrame) -> str | None:
+        """A column whose type would change some of the values, with no error."""
+
+    @abstractmethod
+    def change(self, verb: Literal["INSERT INTO", "UPDATE"], table: Table, rest: str) -> int:
+        """Run a statement on a table, and count the rows that it wrote."""
+
+    @abstractmethod
+    def match_keys(self, table: Table, incoming: Table, keys: pl.Schema) -> None:
+        """Make each key in `incoming` equal to the one in `table` that means the same."""
 
     @abstractmethod
     def cascades(self, table: Table) -> list[str]:
         """The other tables that deleting a table's rows would change."""
 
     @abstractmethod
-    def copy_in(self, table: Table, rows: pl.LazyFrame) -> None: ...
+    def copy_in(self, table: Table, rows: pl.LazyFrame) -> None:
+        """Add rows. It is an error if the table drops any."""
 
     @abstractmethod
     def copy_out(self, query: Query, contract: Contract, scratch: Path) -> pl.LazyFrame:

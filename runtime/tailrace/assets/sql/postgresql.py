@@ -12,6 +12,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import polars as pl
 import polars.selectors as cs
 import psycopg
@@ -25,12 +26,14 @@ from tailrace.assets.sql.database import (
     Table,
     Transaction,
     batch_rows,
+    dropped_rows,
     listed,
     malformed_url,
     nested_as_json,
     quote,
     refuse_repeated,
 )
+from tailrace.assets.sql.postgresql_trials import BASE_TYPES, BaseType, trial_of
 from tailrace.assets.sql.source import TOKEN
 from tailrace.errors import PermanentError, TransientError
 from tailrace_contracts import Contract
@@ -121,16 +124,24 @@ class PostgresqlTransaction(Transaction):
             return "bigint" if kind.is_integer() else "double precision"
         return "jsonb" if kind.is_nested() else "text"
 
-    def losses(self, table: Table, schema: pl.Schema) -> dict[str, pl.Expr]:
-        losses = {}
-        for name, declared in self._types(table).items():
-            kind, value = schema.get(name), pl.col(name)
-            places = re.fullmatch(r"numeric\(\d+,(\d+)\)", declared)
-            if isinstance(kind, pl.Datetime) and declared == "date":
-                losses[name] = value != value.dt.truncate("1d")
-            elif isinstance(kind, pl.Decimal) and places and int(places[1]) < kind.scale:
-                losses[name] = value != value.round(int(places[1]))
-        return losses
+    def lossy_column(self, table: Table, rows: pl.LazyFrame) -> str | None:
+        schema = rows.collect_schema()
+        for name, *declared in self.execute(BASE_TYPES, str(table)):
+            target = BaseType(*declared)
+            if name not in schema or target.name == self.column_type(schema[name]):
+                continue
+            if trial := trial_of(rows.select(pl.col(name).alias("value")), target):
+                for batch in trial.values.collect_batches(chunk_size=batch_rows(10)):
+                    values = msgspec.json.encode(batch.to_series().unique().to_list()).decode()
+                    if self.execute(trial.query, values):
+                        return str(name)
+        return None
+
+    def change(self, verb: str, table: Table, rest: str) -> int:
+        return self._connection.execute(f"{verb} {table} {rest}").rowcount
+
+    def match_keys(self, table: Table, incoming: Table, keys: pl.Schema) -> None:
+        """They have the table's own types, so they compare by their meaning."""
 
     def cascades(self, table: Table) -> list[str]:
         rows = self.execute(
@@ -156,12 +167,16 @@ class PostgresqlTransaction(Transaction):
             cs.duration().dt.to_string("iso"),
         )
         statement = f"COPY {table} ({listed(columns)}) FROM STDIN (FORMAT csv)"
-        with self._connection.cursor().copy(statement) as copy:
+        cursor, sent = self._connection.cursor(), 0
+        with cursor.copy(statement) as copy:
             for batch in rows.collect_batches(chunk_size=batch_rows(len(columns))):
+                sent += len(batch)
                 text = BytesIO()
                 # Unquoted, a line of just \. would end the data, and drop the rows after it.
                 batch.write_csv(text, include_header=False, quote_style="non_numeric")
                 copy.write(text.getbuffer())
+        if cursor.rowcount < sent:
+            raise dropped_rows(self._location)
 
     def copy_out(self, query: Query, contract: Contract, scratch: Path) -> pl.LazyFrame:
         source = f"(\n{self._fill(query)}\n) AS query"
@@ -201,6 +216,8 @@ class PostgresqlTransaction(Transaction):
         kind = self._connection.adapters.types.get(column.type_code)
         if kind and kind.array_oid == column.type_code:
             return f"to_json({name})"
+        if kind and kind.name == "bpchar":
+            return f"{name}::text"  # Without the spaces that pad it.
         if kind and kind.name == "timestamptz":
             # In the server's zone, an old moment has seconds in its offset, which ISO 8601 lacks.
             return f"({name} AT TIME ZONE 'UTC') || '+00'"

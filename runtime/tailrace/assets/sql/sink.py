@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from tailrace.assets.base import Delivery, Sink, Staged
-from tailrace.assets.sql.database import Database, Table, Transaction, listed, quote
+from tailrace.assets.sql.database import Database, Table, Transaction, dropped_rows, listed, quote
 from tailrace.assets.writing import ALREADY_PUBLISHED, AssetOptions, Ready, check_keys, occupied
 from tailrace.errors import PermanentError, suggest
 
@@ -88,7 +88,11 @@ class SqlSink(Sink):
                     f"Cannot write {self.location}: it has no column {name!r}. Add the column, "
                     f"change the contract, or drop the table. {suggest(name, held)}"
                 )
-        self._refuse_rounding(transaction, rows)
+        if (lossy := transaction.lossy_column(table, rows)) is not None:
+            raise PermanentError(
+                f"Cannot write {self.location}: the type of its column {lossy!r} would round or "
+                "change some of the values. Change the column's type, or convert them in a step."
+            )
         if self.write_mode == "overwrite":
             if (dependants := transaction.cascades(table)) and self._has_rows(transaction):
                 raise PermanentError(
@@ -97,6 +101,11 @@ class SqlSink(Sink):
                 )
             # Unlike DROP and TRUNCATE, this keeps the grants, and lets readers see the old rows.
             transaction.execute(f"DELETE FROM {table}")
+            if self._has_rows(transaction):
+                raise PermanentError(
+                    f"Cannot overwrite {self.location}: a trigger or a rule keeps its old rows "
+                    "from being deleted. Use write_mode 'merge'."
+                )
         if self.write_mode == "merge":
             self._merge(transaction, rows)
         else:
@@ -105,29 +114,40 @@ class SqlSink(Sink):
     def _has_rows(self, transaction: Transaction) -> bool:
         return bool(transaction.execute(f"SELECT 1 FROM {self._table} LIMIT 1"))
 
-    def _refuse_rounding(self, transaction: Transaction, rows: pl.LazyFrame) -> None:
-        for name, changes in transaction.losses(self._table, rows.collect_schema()).items():
-            if not rows.filter(changes).head(1).collect(engine="streaming").is_empty():
-                raise PermanentError(
-                    f"Cannot write {self.location}: the type of its column {name!r} would round "
-                    "some of the values. Widen the column, or round them in a step."
-                )
-
     def _merge(self, transaction: Transaction, rows: pl.LazyFrame) -> None:
         """An update and an insert: unlike ON CONFLICT, they need no unique index on the keys."""
-        table, keys, columns = self._table, self._options.keys, rows.collect_schema().names()
+        import polars as pl
+
+        table, keys, schema = self._table, self._options.keys, rows.collect_schema()
+        columns = schema.names()
         transaction.execute(
             f"CREATE TEMPORARY TABLE {_INCOMING} AS SELECT {listed(columns)} FROM {table} LIMIT 0"
         )
         transaction.copy_in(_INCOMING, rows)
+        transaction.match_keys(table, _INCOMING, pl.Schema({key: schema[key] for key in keys}))
         transaction.execute(f"ANALYZE {_INCOMING}")
         same_key = " AND ".join(f"held.{key} = fresh.{key}" for key in map(quote, keys))
-        if changes := [f"{quote(c)} = fresh.{quote(c)}" for c in columns if c not in keys]:
-            transaction.execute(
-                f"UPDATE {table} AS held SET {', '.join(changes)} "
-                f"FROM {_INCOMING} AS fresh WHERE {same_key}"
-            )
-        transaction.execute(
-            f"INSERT INTO {table} ({listed(columns)}) SELECT fresh.* FROM {_INCOMING} AS fresh "
-            f"LEFT JOIN {table} AS held ON {same_key} WHERE held.{quote(keys[0])} IS NULL"
-        )
+        others, written = [quote(column) for column in columns if column not in keys], 0
+
+        def missing(same: str) -> str:
+            join = f"{_INCOMING} AS fresh LEFT JOIN {table} AS held ON {same}"
+            return f"SELECT fresh.* FROM {join} WHERE held.{quote(keys[0])} IS NULL"
+
+        if others:
+            changes = ", ".join(f"{column} = fresh.{column}" for column in others)
+            update = f"AS held SET {changes} FROM {_INCOMING} AS fresh WHERE {same_key}"
+            written += transaction.change("UPDATE", table, update)
+        insert = f"({listed(columns)}) {missing(same_key)}"
+        written += transaction.change("INSERT INTO", table, insert)
+
+        # A count that is off proves nothing: a trigger may skip the updates that change nothing.
+        is_off = transaction.execute(f"SELECT count(*) FROM {_INCOMING}") != [(written,)]
+        same_row = " AND ".join([same_key, *map(_same_text, others if is_off else ())])
+        if transaction.execute(f"{missing(same_row)} LIMIT 1"):
+            raise dropped_rows(self.location)
+
+
+def _same_text(column: str) -> str:
+    """Not every type can be compared as it is."""
+    held, fresh = (f"CAST({side}.{column} AS TEXT)" for side in ("held", "fresh"))
+    return f"({held} = {fresh} OR {held} IS NULL AND {fresh} IS NULL)"

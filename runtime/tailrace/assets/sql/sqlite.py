@@ -4,17 +4,15 @@ ADBC is not used: it brings a second copy of SQLite, and two copies in one proce
 other's file locks. It also fails on a column whose cells differ in type.
 """
 
+import re
 import sqlite3
-import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime
 from itertools import chain, islice
 from pathlib import Path
 from types import NoneType
 from typing import Any
 
-import msgspec
 import polars as pl
 import polars.selectors as cs
 
@@ -23,10 +21,13 @@ from tailrace.assets.sql.database import (
     Table,
     Transaction,
     batch_rows,
+    dropped_rows,
     listed,
     nested_as_json,
     refuse_repeated,
 )
+from tailrace.assets.sql.sqlite_cells import bindable, is_changed, moments_as_text
+from tailrace.assets.sql.sqlite_keys import adopt_spellings, spelling_of
 from tailrace.durability import make_folders
 from tailrace.errors import PermanentError, TransientError
 from tailrace.rows.headers import candidates
@@ -35,6 +36,8 @@ from tailrace_contracts import Contract
 
 _BUSY_SECONDS = 60
 _VALUES_PER_INSERT = 999  # The lowest limit that any build of SQLite has.
+_PROBE = Table("tailrace_probe")
+_FORGIVING = re.compile(r"\bCONFLICT\s+(IGNORE|REPLACE)\b", re.IGNORECASE)
 _PASSING_FAULTS = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR", "SQLITE_FULL", "SQLITE_PROTOCOL")
 
 
@@ -87,30 +90,46 @@ class SqliteTransaction(Transaction):
         # Decimals are text too, since a numeric column would round them to floats.
         return "REAL" if kind.is_float() else "BLOB" if kind == pl.Binary else "TEXT"
 
-    def losses(self, table: Table, schema: pl.Schema) -> dict[str, pl.Expr]:
-        rows = self.execute("SELECT name, type FROM pragma_table_info(?, ?)", *table)
-        numeric = {self.fold(name) for name, declared in rows if _is_numeric(declared.upper())}
-        return {
-            name: _exceeds_a_float(pl.col(name))
-            for name, kind in schema.items()
-            if kind.is_decimal() and self.fold(name) in numeric
+    def lossy_column(self, table: Table, rows: pl.LazyFrame) -> str | None:
+        affinities = self._affinities(table)
+        for name, kind in rows.collect_schema().items():
+            changed = is_changed(pl.col(name), kind, affinities[self.fold(name)])
+            if changed is not None and len(
+                rows.select(name).filter(changed).head(1).collect(engine="streaming")
+            ):
+                return name
+        return None
+
+    def change(self, verb: str, table: Table, rest: str) -> int:
+        return self._connection.execute(f"{self._strictly(verb, table)} {rest}").rowcount
+
+    def match_keys(self, table: Table, incoming: Table, keys: pl.Schema) -> None:
+        affinities = self._affinities(table)
+        spellings = {
+            name: spelling_of(kind, affinities[self.fold(name)]) for name, kind in keys.items()
         }
+        adopt_spellings(self._connection, table, incoming, spellings, self._location)
 
     def cascades(self, table: Table) -> list[str]:
         return []  # Foreign keys act only on a connection that turns them on.
 
     def copy_in(self, table: Table, rows: pl.LazyFrame) -> None:
-        rows = nested_as_json(rows).with_columns(cs.decimal().cast(pl.String), *_moments_as_text())
+        rows = nested_as_json(rows).with_columns(cs.decimal().cast(pl.String), *moments_as_text())
         columns = rows.collect_schema().names()
         width, row = len(columns), f"({','.join('?' * len(columns))})"
         # A statement costs far more than a value does, so each carries as many rows as it can.
         step = max(_VALUES_PER_INSERT // width, 1) * width
-        insert = f"INSERT INTO {table} ({listed(columns)}) VALUES "
+        insert = f"{self._strictly('INSERT INTO', table)} ({listed(columns)}) VALUES "
+        # SQLite does not count what the triggers of a view write.
+        is_counted = not self._definition(table).startswith("CREATE VIEW")
         for batch in rows.collect_batches(chunk_size=batch_rows(width)):
             cells = list(chain.from_iterable(zip(*(c.to_list() for c in batch), strict=True)))
             for start in range(0, len(cells), step):
                 values = cells[start : start + step]
-                self._connection.execute(insert + ",".join([row] * (len(values) // width)), values)
+                count = len(values) // width
+                cursor = self._connection.execute(insert + ",".join([row] * count), values)
+                if cursor.rowcount < count and is_counted:
+                    raise dropped_rows(self._location)
 
     def copy_out(self, query: Query, contract: Contract, scratch: Path) -> pl.LazyFrame:
         try:
@@ -121,8 +140,29 @@ class SqliteTransaction(Transaction):
         self._connection.text_factory = _text_or_bytes  # Too slow to use from the start.
         return self._spool(query, contract, scratch)
 
+    def _affinities(self, table: Table) -> dict[str, str]:
+        """A copy of a table has those as its types, which saves applying SQLite's rules here."""
+        self.execute(f"CREATE TEMPORARY TABLE {_PROBE} AS SELECT * FROM {table} LIMIT 0")
+        rows = self.execute("SELECT name, type FROM pragma_table_info(?, 'temp')", _PROBE.name)
+        self.execute(f"DROP TABLE temp.{_PROBE}")
+        return {self.fold(name): affinity for name, affinity in rows}
+
+    def _definition(self, table: Table) -> str:
+        found = self.execute(
+            f"SELECT sql FROM {Table('sqlite_master', table.schema)} "
+            "WHERE name = ? COLLATE NOCASE AND type IN ('table', 'view')",
+            table.name,
+        )
+        return found[0][0] if found else ""
+
+    def _strictly(self, verb: str, table: Table) -> str:
+        """Overrules a table's ON CONFLICT. Not where it has none: that overrules triggers too."""
+        if _FORGIVING.search(self._definition(table)):
+            verb = re.sub(r"^\w+", r"\g<0> OR ABORT", verb)
+        return f"{verb} {table}"
+
     def _spool(self, query: Query, contract: Contract, scratch: Path) -> pl.LazyFrame:
-        values = {name: _bindable(value) for name, value in query.parameters.items()}
+        values = {name: bindable(value) for name, value in query.parameters.items()}
         cursor = self._connection.execute(query.text, values)
         names = [column[0] for column in cursor.description or ()]
         refuse_repeated(names, self._location)
@@ -140,29 +180,6 @@ class SqliteTransaction(Transaction):
             pl.DataFrame([*chain.from_iterable(columns)]).write_ipc(file)
             batches.append(pl.scan_ipc(file, glob=False))
         return _concat(batches) if batches else pl.LazyFrame(schema=dict.fromkeys(names, pl.Null))
-
-
-def _is_numeric(declared: str) -> bool:
-    """Whether a column of this type turns text into numbers, by SQLite's rules of affinity."""
-    keeps_text = not declared or any(it in declared for it in ("CHAR", "CLOB", "TEXT", "BLOB"))
-    return "INT" in declared or not keeps_text
-
-
-def _exceeds_a_float(decimal: pl.Expr) -> pl.Expr:
-    digits = decimal.cast(pl.String).str.replace(".", "", literal=True).str.strip_chars("-0")
-    return digits.str.len_bytes() > sys.float_info.dig
-
-
-def _moments_as_text() -> Iterator[pl.Expr]:
-    """As `_bindable` spells them, and in one zone, because SQLite compares them as text."""
-    zoned = cs.datetime(time_zone="*").dt.convert_time_zone("UTC")
-    for text in (
-        zoned.dt.to_string("%F %T%.6f%:z"),
-        cs.datetime(time_zone=None).dt.to_string("%F %T%.6f"),
-        cs.time().dt.to_string("%T%.6f"),
-    ):
-        yield text.str.replace(".000000", "", literal=True)
-    yield (cs.date() | cs.duration()).dt.to_string("iso")
 
 
 def _columns(name: str, cells: list[Any], flag: str | None) -> Iterator[pl.Series]:
@@ -183,15 +200,6 @@ def _text_or_bytes(cell: bytes) -> str | bytes:
         return cell.decode()
     except UnicodeDecodeError:
         return cell
-
-
-def _bindable(value: object) -> object:
-    """A parameter in the form in which `copy_in` stores such a value."""
-    if value is None or isinstance(value, int | float | str | bytes):
-        return value
-    if isinstance(value, datetime) and value.tzinfo:
-        value = value.astimezone(UTC)
-    return str(value) if hasattr(value, "isoformat") else msgspec.to_builtins(value)
 
 
 def _concat(batches: list[pl.LazyFrame]) -> pl.LazyFrame:
