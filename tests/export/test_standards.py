@@ -197,11 +197,20 @@ def test_a_file_saved_on_windows_loads(encoding):
 
 
 SHOP = """
+from datetime import datetime
+from decimal import Decimal
 from typing import Annotated
 import narwhals as nw
 from tailrace import *
 
+class Part(Data):
+    count: Annotated[int, Digits(0, rounding="half_even")]
+    unit: str = ""
+
 class Raw(Data, rules=[]):
+    price: Annotated[Decimal, Digits(2, rounding="half_up")]
+    at: datetime
+    parts: list[Part]
     id: Annotated[int, Meta(gt=0), Alias("No")]
     note: str = ""
 
@@ -248,7 +257,14 @@ def check_after(*edits):
         ('asset="clean"', 'asset="other"', "'clean' is no longer published"),
         ("Meta(gt=0)", "Meta(gt=5)", "may now be refused: column 'id'"),
         ('note: str = ""', "note: str", "'note' has lost its default"),
-        ('note: str = ""', 'note: str = ""\n    more: int', "column 'more'"),
+        ('note: str = ""', 'note: str = ""\n    more: int', "column 'more' is now required"),
+        ('note: str = ""', 'note: str = ""\n    more: int | None', "column 'more' is now required"),
+        ("rules=[]", "forbid_unknown_fields=True", "unknown columns are now forbidden"),
+        (', rounding="half_up"', "", "column 'price' is no longer rounded"),
+        (', rounding="half_even"', "", "column 'parts[].count' is no longer rounded"),
+        ('unit: str = ""', "unit: str", "column 'parts[].unit' has lost its default"),
+        ("at: datetime", "at: Annotated[datetime, Meta(tz=True)]", "now needs an offset"),
+        ("at: datetime", 'at: Annotated[datetime, Zone("Asia/Tokyo")]', "in Asia/Tokyo, not UTC"),
         (', Alias("No")', "", "no longer found as 'No'"),
         ("rules=[]", 'rules=[Rule("ODD", nw.col("id") != 2)]', "the rule ODD is new"),
     ],
@@ -264,6 +280,7 @@ def test_check_fails_on_a_breaking_change(old, new, message):
     [
         [("size: float = 0.0", "size: float = 0.0\n    more: int")],
         [("Meta(gt=1)", "Meta(gt=5)")],
+        [("half_up", "half_even")],
         [("Meta(gt=0)", "Meta(gt=-5)")],
         [('note: str = ""', 'note: str = ""\n    more: int = 0')],
         [("Clean", "Tidied"), ("    out =", "    renamed =")],

@@ -4,7 +4,7 @@ Which changes break depends on who is on the other side. Those who supply what a
 rely on their rows still being accepted. Those who take rows rely on every promise still being kept.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -118,16 +118,40 @@ class _Filed:
 
 
 def _refusals(old: _Filed, new: _Filed) -> Iterator[str]:
-    lead = "Rows that were accepted may now be refused"
-    for gap in _gaps(old.contract, new.contract):
-        yield f"{lead}: {gap}."
-    for column in new.contract.columns:
-        if was := counterpart(old.contract.columns, column):
+    gaps = _gaps(old.contract, new.contract)
+    faults = [gap.replace("is not produced", "is now required") for gap in gaps]
+    if new.contract.closed and not old.contract.closed:
+        faults.append("unknown columns are now forbidden")
+    faults += _lost_leniencies(old.contract.columns, new.contract.columns)
+    faults += (f"the rule {code} is new or has changed" for code in new.rules_beyond(old))
+    return (f"Rows that were accepted may now be refused: {fault}." for fault in faults)
+
+
+def _lost_leniencies(
+    old: Sequence[Column], new: Sequence[Column], parent: str = ""
+) -> Iterator[str]:
+    """A source may rely on how its rows are read, though the rows that come of it show no sign."""
+    for column in new:
+        if was := counterpart(old, column):
+            path = parent + column.name
             if column.required and not was.required:
-                yield f"{lead}: column {column.name!r} has lost its default."
-            for alias in (it for it in was.aliases if it not in (column.name, *column.aliases)):
-                yield f"{lead}: column {column.name!r} is no longer found as {alias!r}."
-    yield from (f"{lead}: the rule {code} is new or has changed." for code in new.rules_beyond(old))
+                yield f"column {path!r} has lost its default"
+            for name in (was.name, *was.aliases):
+                if name not in (column.name, *column.aliases):
+                    yield f"column {path!r} is no longer found as {name!r}"
+            yield from _lost_conversions(was.shape, column.shape, path)
+
+
+def _lost_conversions(old: Shape, new: Shape, path: str) -> Iterator[str]:
+    if old.digits.rounding and not new.digits.rounding:
+        yield f"column {path!r} is no longer rounded"
+    if new.needs_offset and not old.needs_offset:
+        yield f"column {path!r} now needs an offset from UTC"
+    elif old.zone and new.zone and old.zone != new.zone and not old.needs_offset:
+        yield f"column {path!r} now takes local times to be in {new.zone}, not {old.zone}"
+    if old.item and new.item:
+        yield from _lost_conversions(old.item, new.item, f"{path}[]")
+    yield from _lost_leniencies(old.fields, new.fields, f"{path}.")
 
 
 def _broken_promises(old: _Filed, new: _Filed) -> Iterator[str]:
