@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from tailrace.core import events as e
-from tailrace.core.records import Rows
 from tailrace.core.state import State, Task
 from tailrace.diagnostics import Code, label
 from tailrace.engine.news import news_of
 from tailrace.engine.observers import trace_id_of
 from tailrace.engine.result import RunResult
 from tailrace.export.frame import timed
+from tailrace.export.standing import homes_of_rejects, status_of
 from tailrace.wording import columns, counted, duration
 
 MOST_STEPS = 40
@@ -47,7 +47,7 @@ def outline(result: RunResult[Any], status: str | None = None) -> dict[str, obje
         {
             "step_id": task.step_id,
             "item": task.item,
-            "status": _standing(task, status),
+            "status": status_of(task, status),
             "attempts": task.attempt,
             "written": task.result and task.result.written,
             "outputs": {
@@ -102,30 +102,20 @@ def _tasks(state: State) -> list[Task]:
     return sorted(tasks, key=lambda task: task.rank)
 
 
-def _standing(task: Task, run_status: str) -> str:
-    if task.status:
-        return task.status
-    if task.phase == "begin" and not task.attempt:
-        return "pending"
-    if run_status == "interrupted":
-        return "interrupted"
-    return "waiting" if type(task.command) is e.WaitStarted else "running"
-
-
 def _steps(result: RunResult[Any], state: State, status: str, in_full: bool) -> Iterator[str]:
     shown = tasks = _tasks(state)
     if len(tasks) > MOST_STEPS:
         unremarkable = ("succeeded", "skipped", "pending")
-        shown = [task for task in tasks if _standing(task, status) not in unremarkable]
+        shown = [task for task in tasks if status_of(task, status) not in unremarkable]
         shown = sorted(shown, key=lambda task: task.status != "failed")[:MOST_STEPS]
     table = []
     for task in shown:
         first, *more = [*_details(result, state, task, in_full)] or [""]
-        table.append((label(task.step.id, task.item), _standing(task, status), first))
+        table.append((label(task.step.id, task.item), status_of(task, status), first))
         table += (("", "", detail) for detail in more)
     yield from columns(table, indent="  ")
     if len(shown) < len(tasks):
-        counts = Counter(_standing(task, status) for task in tasks)
+        counts = Counter(status_of(task, status) for task in tasks)
         yield f"  {len(tasks):,} steps: " + ", ".join(f"{n:,} {it}" for it, n in counts.items())
 
 
@@ -138,7 +128,8 @@ def _details(result: RunResult[Any], state: State, task: Task, in_full: bool) ->
             example = in_full and rows.examples.get(code)
             yield f"  {count:,} {code}" + (f", first in {example}" if example else "")
         if rows.invalid_count and in_full:
-            yield f"  The rejects are in {_home_of_rejects(state, task, name, rows)}"
+            homes = ", ".join(homes_of_rejects(state, task.step.id, name))
+            yield f"  The rejects are in {homes or f'the checkpoint {rows.invalid.path}'}"
     if task.result and task.result.written is not None:
         yield f"{counted(task.result.written, 'row')} to {task.step.location}"
     if task.skip and task.status == "skipped":
@@ -148,15 +139,6 @@ def _details(result: RunResult[Any], state: State, task: Task, in_full: bool) ->
         yield f"{task.attempt} attempts"
     if type(wait := task.command) is e.WaitStarted:
         yield f"goes on at {wait.until:%Y-%m-%d %H:%M:%S} UTC"
-
-
-def _home_of_rejects(state: State, task: Task, port: str, rows: Rows) -> str:
-    if asset := dict(task.quarantined).get(port):
-        return state.graph.quarantines[asset].location
-    assets = task.step.rejects_to.get(port, ())
-    loads = (each for each in state.tasks.values() if each.step.kind == "load" and each.result)
-    stored = next((load.step.location for load in loads if load.step.asset in assets), None)
-    return stored or f"the checkpoint {rows.invalid.path}"
 
 
 def _history(result: RunResult[Any]) -> Iterator[str]:

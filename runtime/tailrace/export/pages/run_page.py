@@ -21,6 +21,7 @@ from tailrace.export.links import links_of_graph
 from tailrace.export.pages.drawing import Box, Drawing, draw
 from tailrace.export.pages.rendering import duration, render, write_page
 from tailrace.export.pages.timeline import Span, Timeline
+from tailrace.export.standing import homes_of_rejects, status_of
 from tailrace.export.writing import Destination
 from tailrace.wording import counted
 
@@ -177,17 +178,7 @@ class Report:
 
     def _lane(self, anchor: str, task: Task) -> Lane:
         spans = self.timeline.spans.get((task.step_id, task.item), [])
-        if task.skip == ("needs_decision", None):
-            status = "undecided"
-        elif task.status:
-            status = task.status
-        elif task.command is None and task.body is None:
-            status = "pending"
-        elif self.status != "running":
-            status = "interrupted" if self.status == "interrupted" else "unfinished"
-        else:
-            status = "waiting" if task.command and spans[-1].kind == "wait" else "running"
-        return Lane(anchor, task, status, spans)
+        return Lane(anchor, task, status_of(task, self.status), spans)
 
     def _box(self, step: Step, lanes: Sequence[Lane]) -> Box:
         if not lanes:  # The body of an `each` that has had no items.
@@ -220,16 +211,11 @@ class Report:
         return duration(lane.seconds)
 
     def _output(self, step: Step, name: str, rows: Rows) -> Output:
-        graph, task = self.state.graph, self.state.tasks.get((step.id, ()))
-        assets = step.rejects_to.get(name, ())
-        places = [load.location for load, _ in self.writes if load.asset in assets]
-        for port, asset in task.quarantined if task else ():
-            if port == name and asset in graph.quarantines:
-                places.append(graph.quarantines[asset].location)
         rejects = RowsReference(
             str(self.result.state_folder / rows.invalid.path), rows.invalid_count
         )
-        return Output(step, name, rows, _row_numbers(rejects), [*filter(None, places)])
+        homes = homes_of_rejects(self.state, step.id, name)
+        return Output(step, name, rows, _row_numbers(rejects), homes)
 
 
 def _row_numbers(rejects: RowsReference) -> dict[str, str]:
