@@ -97,6 +97,61 @@ def test_a_mistake_is_named(spec, text, part):
     assert any(part in text for _, text in found(spec(text).validate()))
 
 
+@pytest.mark.parametrize(
+    ("text", "part"),
+    [
+        ("tasks: [{operator: EmptyOperator}]", "needs the key 'task_id'"),
+        ("tasks: [{taskid: a, operator: EmptyOperator}]", "mean 'task_id'"),
+        ("tasks: [{task_id: [a], operator: EmptyOperator}]", "wrong value for 'task_id'"),
+        ("tasks: [{task_id: '${VAR__A__VAR}', operator: EmptyOperator}]", "no variable 'A'"),
+        ("tasks: [{task_id: a, operator: '${VAR__A__VAR}'}]", "no variable 'A'"),
+        ("tasks: [a]", "must be a mapping"),
+        ("tasks: {a: b}", "must be a list"),
+        (f"taks: [{EMPTY}]", "mean 'tasks'"),
+        (PYTHON % '"${VAR__NAME__VAR}"', "no variable 'NAME'"),
+        (PYTHON % "!!python/name:os.getcwd ''", "cannot be used here"),
+        ("tasks: [{task_id: a, operator: Own}]\noperators: missing.yaml", "cannot be read"),
+        (f"tasks: [{EMPTY}]\ndag: 'dag_id: d'", "`dag` must be a mapping"),
+        (f"tasks: [{EMPTY}]\ndags: {{dag_id: d}}", "mean 'dag'"),
+    ],
+)
+def test_a_cause_is_reported_without_its_echoes(spec, text, part):
+    text = text.replace("tasks: [", "tasks: [{task_id: z, operator: EmptyOperator}, ")
+    ((_, reported),) = found(spec(f"{text}\ndependencies: [a >> z]").validate())
+    assert part in reported
+
+
+def test_a_malformed_template_and_dates_out_of_order_are_reported_with_their_lines(spec):
+    Path("count.sh").write_text("echo one\necho ${#names[@]}\n")
+    report = spec(
+        """
+        dag:
+          dag_id: d
+          start_date: 2026-02-01
+          end_date: 2025-01-01
+        tasks:
+          - {task_id: a, operator: BashOperator, bash_command: "echo {{ oops"}
+          - {task_id: b, operator: BashOperator, bash_command: count.sh}
+          - task_id: c
+            operator: PythonOperator
+            python_callable: a.b
+            doc_md: "{{ is no template here"
+            op_kwargs:
+              fine: "{% do [] %}{{ var.value.x | ts_nodash }} {% raw %}{{{% endraw %}"
+              nested: ["{% if ds %}"]
+        """
+    ).validate()
+    expected = [
+        (4, "'end_date' is before 'start_date'"),
+        (6, "'bash_command' is malformed: unexpected end of template"),
+        (7, "'bash_command' is malformed at its line 2"),
+        (14, "'op_kwargs' is malformed"),
+    ]
+    for (source, text), (line, part) in zip(found(report), expected, strict=True):
+        assert source == f"spec.yaml:{line}"
+        assert part in text
+
+
 def test_aliases_cannot_blow_a_spec_up(spec, monkeypatch):
     monkeypatch.setattr("tailrace.specs.document.MOST_VALUES", 1000)
     lines = [f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12)]

@@ -8,8 +8,10 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from tailrace import Profile, Runtime, ValidationError, node
+from tailrace.cli import main
 from tailrace.specs import load_spec
 from tailrace.testing import VirtualClock
 
@@ -100,18 +102,26 @@ def test_callables_get_the_context_arguments_and_params(spec):
 
 
 @pytest.mark.parametrize(
-    ("more", "params", "part"),
+    ("template", "part"),
     [
-        (", op_args: ['{{ var.value.x }}']", {}, "'op_args' (spec.yaml:2) cannot be filled in"),
-        (", op_args: ['{{ ti.__class__.__mro__ }}']", {}, "unsafe"),
-        ("", {"logical_date": "31/01/2026"}, "must be a date such as 2026-01-31"),
+        ("{{ var.value.x }}", "'op_args' (spec.yaml:2) cannot be filled in"),
+        ("{{ ti.__class__.__mro__ }}", "unsafe"),
     ],
 )
-def test_a_bad_template_or_date_fails_at_once_and_says_why(spec, more, params, part):
-    loaded = spec(STEP % f", retries: 3{more}", "def step(*args): ...")
-    (error,) = loaded.run(params=params, raise_on_failure=False).errors
+def test_a_bad_template_fails_at_once_and_says_why(spec, template, part):
+    loaded = spec(STEP % f", retries: 3, op_args: ['{template}']", "def step(*args): ...")
+    (error,) = loaded.run(raise_on_failure=False).errors
     assert part in error.message
     assert error.attempt == 1
+
+
+@pytest.mark.parametrize("given", ["31/01/2026", "2026-02-30", "", "0001-01-01T00:00+01:00"])
+def test_a_bad_logical_date_is_a_usage_error_and_starts_no_run(spec, given):
+    spec(STEP % "", "def step(): ...")
+    ran = CliRunner().invoke(main, ["run", "spec.yaml", "--param", f"logical_date={given}"])
+    assert "must be a date such as 2026-01-31" in ran.stderr
+    assert ran.exit_code == 2
+    assert not CliRunner().invoke(main, ["runs", "--json"]).stdout
 
 
 @pytest.mark.parametrize(

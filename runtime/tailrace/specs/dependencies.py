@@ -15,15 +15,22 @@ _STAGE = re.compile(r"[\w.-]+|\[\s*[\w.-]+(\s*,\s*[\w.-]+)*\s*,?\s*\]")
 Needs = dict[str, dict[str, str]]  # For each task, those it needs, with the line that says so.
 
 
-def parse_chain(node: Node, known: Mapping[str, str], mistakes: Mistakes) -> Chain | None:
-    """`known` maps the names that the line may use to full ids."""
+def parse_chain(
+    node: Node, known: Mapping[str, str], mistakes: Mistakes, *, knows_all: bool
+) -> Chain | None:
+    """`known` maps the names that the line may use to full ids.
+
+    Unless it `knows_all`, a name that it lacks may be that of a task which could not be read.
+    """
+    if node.is_faulty:
+        return None
     pieces = [piece.strip() for piece in re.split("(>>|<<)", node.text or "")]
     if len(pieces) < 3 or not all(map(_STAGE.fullmatch, pieces[::2])):
         remedy = 'Write it in quotes, as "a >> b", "a << b" or "a >> [b, c] >> d".'
         mistakes.add(node.source, "This dependency cannot be understood.", remedy)
         return None
     stages = [re.findall(r"[\w.-]+", piece) for piece in pieces[::2]]
-    for name in (name for stage in stages for name in stage if name not in known):
+    for name in (name for stage in stages for name in stage if knows_all and name not in known):
         inner = [other for other in known if other.endswith(f".{name}")]
         remedy = f"Did you mean {inner[0]!r}?" if inner else suggest(name, known)
         mistakes.add(node.source, f"There is no task or group {name!r} here.", remedy)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,7 @@ class Node(Struct, frozen=True):
     value: dict[str, Node] | list[Node] | str | int | float | bool | None
     source: str  # FILE:LINE. For the value of a key, the key's line.
     text: str | None = None  # A scalar as it was written.
+    is_faulty: bool = False  # Its mistake is noted, and whatever follows from that is no news.
 
     @property
     def plain(self) -> Any:
@@ -83,6 +85,12 @@ class Mistakes(list[Diagnostic]):
         if node and not isinstance(node.value, list | None):
             self.add(node.source, f"{what} must be a list.", "Start each entry with `- `.")
         return node.value if node and isinstance(node.value, list) else []
+
+
+def misspelt(key: str, entries: Mapping[str, Node], known: Collection[str]) -> bool:
+    """Whether a key that is missing is the one that an unknown key will be told it meant."""
+    unknown = (each for each in entries if each not in known)
+    return any(get_close_matches(each, known, n=1) == [key] for each in unknown)
 
 
 def read_document(path: Path, mistakes: Mistakes) -> Node | None:
@@ -131,7 +139,7 @@ class _Builder:
             if re.fullmatch(pattern, node.value):
                 return Node(parse(node.value), source, node.value)
         self._mistakes.add(source, f"The tag {tag!r} cannot be used here.", "Remove it.")
-        return Node(None, source)
+        return Node(None, source, is_faulty=True)
 
     def _entries(self, node: yaml.MappingNode) -> dict[str, Node]:
         own: dict[str, Node] = {}
@@ -165,7 +173,7 @@ class Variables:
             if isinstance(node.value, dict | list):
                 remedy = "To share a list or a mapping, use a YAML anchor."
                 mistakes.add(node.source, f"The variable {key!r} must be one value.", remedy)
-                node = Node("", node.source, "")
+                node = Node("", node.source, "", is_faulty=True)
             self._values[key.removeprefix("VAR__").removesuffix("__VAR")] = self.fill(node)
 
     def fill(self, node: Node) -> Node:
@@ -177,12 +185,14 @@ class Variables:
             return node
         alone = _VARIABLE.fullmatch(node.value)
         if alone and (known := self._values.get(alone[1])):  # It keeps its type.
-            return Node(known.value, node.source, known.text)
+            return Node(known.value, node.source, known.text, known.is_faulty)
         pieces = list(self._pieces(node.value, node.source))
         if sum(map(len, pieces)) > LONGEST_TEXT:
             self._mistakes.add(node.source, "This text is over 1 MB long.", "Put it in a file.")
             return node
-        return Node("".join(pieces), node.source, "".join(pieces))
+        used = map(self._values.get, _VARIABLE.findall(node.value))
+        is_faulty = any(each is None or each.is_faulty for each in used)
+        return Node("".join(pieces), node.source, "".join(pieces), is_faulty)
 
     def _pieces(self, text: str, source: str) -> Iterator[str]:
         for index, piece in enumerate(_VARIABLE.split(text)):

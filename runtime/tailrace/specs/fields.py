@@ -10,7 +10,7 @@ import msgspec
 from msgspec import inspect
 
 from tailrace.errors import suggest
-from tailrace.specs.document import Mistakes, Node
+from tailrace.specs.document import Mistakes, Node, misspelt
 from tailrace.specs.model import Settings
 from tailrace.specs.sections import Section
 
@@ -36,6 +36,8 @@ def read_section(
 ) -> Settings:
     fields, values = _fields(kind), {}
     for key, node in entries.items():
+        if key in fields and node.is_faulty:
+            continue
         if key in fields:
             try:
                 values[key] = _convert(node, fields[key].type)
@@ -46,8 +48,8 @@ def read_section(
             values[key] = node.plain
         else:
             mistakes.add(node.source, f"{what} has no key {key!r}.", suggest(key, fields))
-    for key, field in fields.items():
-        if field.required and key not in entries:
+    for key in (key for key, field in fields.items() if field.required and key not in entries):
+        if takes_any_key or not misspelt(key, entries, fields):
             mistakes.add(source, f"{what} needs the key {key!r}.", "Add it.")
     return Settings(values, {key: node.source for key, node in entries.items()})
 

@@ -11,9 +11,10 @@ from msgspec import UNSET, defstruct
 from tailrace.diagnostics import Severity
 from tailrace.errors import ConfigurationError, suggest
 from tailrace.specs import dependencies, sections
-from tailrace.specs.document import Mistakes, Node, Variables, read_document
+from tailrace.specs.document import Mistakes, Node, Variables, misspelt, read_document
 from tailrace.specs.fields import is_python_name, read_section
 from tailrace.specs.model import OPERATORS, Group, Model, Operator, Settings, Task
+from tailrace.specs.templates import check_templates
 
 SECTIONS: dict[str, type[sections.Section]] = {
     "metadata": sections.Metadata,
@@ -37,23 +38,27 @@ class _Reader:
         self._path, self._mistakes = path, mistakes
         self._operators = dict(OPERATORS)
         self._ids: dict[str, str] = {}  # With the line of each.
+        # What could not be read has its own mistake, so a mention of it is not another.
+        self._unnamed = 0  # Tasks and groups.
+        self._knows_all_operators = True
 
     def model(self, document: Node) -> Model:
         mistakes = self._mistakes
         written = mistakes.mapping(document, "A spec")
+        is_mapping = isinstance(document.value, dict | None)
         variables = Variables(written.get("variables"), mistakes)
         top = {key: variables.fill(node) for key, node in written.items() if key != "variables"}
         for key, node in top.items():
             if key not in _TOP_KEYS and not key.startswith("x-"):  # Those are for anchors.
                 mistakes.add(node.source, f"A spec has no key {key!r}.", suggest(key, _TOP_KEYS))
-        read = {
-            key: self._section(kind, top.get(key, Node(None, document.source)), f"`{key}`")
-            for key, kind in SECTIONS.items()
-        }
+        for key in (key for key in _TOP_KEYS if key not in written):
+            is_faulty = misspelt(key, written, _TOP_KEYS) or not is_mapping
+            top[key] = Node(None, document.source, is_faulty=is_faulty)
+        read = {key: self._section(kind, top[key], f"`{key}`") for key, kind in SECTIONS.items()}
         if "sla" in (defaults := read["default_args"]):
             sla = Settings({"sla": defaults.pop("sla")}, {"sla": defaults.sources["sla"]})
             read["dag"] = read["dag"].over(sla)
-        self._register(top.get("operators"))
+        self._register(top["operators"])
         root = self._group("", Settings({}, {}), top, document.source)
         model = Model(
             path=self._path, root=root, needs=dependencies.resolve(root, mistakes), **read
@@ -66,17 +71,24 @@ class _Reader:
 
     def _section(self, kind: type[sections.Section], node: Node, what: str) -> Settings:
         entries = self._mistakes.mapping(node, what)
+        if node.is_faulty or not isinstance(node.value, dict | None):
+            return Settings({}, {})
         return read_section(kind, entries, what, node.source, self._mistakes)
 
-    def _register(self, node: Node | None) -> None:
-        if node and isinstance(node.value, str):  # A file that several specs share.
+    def _registrations(self, node: Node) -> dict[str, Node]:
+        found: Node | None = node
+        if isinstance(node.value, str):  # A file that several specs share.
             try:
-                node = read_document(self._path.parent / node.value, self._mistakes)
+                found = read_document(self._path.parent / node.value, self._mistakes)
             except (ConfigurationError, ValueError) as error:
-                assert node is not None
                 self._mistakes.add(node.source, str(error), "Give a path from the spec's folder.")
-                return
-        for name, entry in self._mistakes.mapping(node, "`operators`").items():
+                found = None
+        if found is None or found.is_faulty or not isinstance(found.value, dict | None):
+            self._knows_all_operators = False
+        return self._mistakes.mapping(found, "`operators`")
+
+    def _register(self, node: Node) -> None:
+        for name, entry in self._registrations(node).items():
             if isinstance(entry.value, str):
                 entry = Node({"path": entry}, entry.source)
             if name in OPERATORS or name == "TaskGroup":
@@ -89,21 +101,26 @@ class _Reader:
 
     def _group(self, group_id: str, own: Settings, body: Mapping[str, Node], source: str) -> Group:
         mistakes, prefix = self._mistakes, group_id and f"{group_id}."
-        entries = mistakes.sequence(body.get("tasks"), "`tasks`")
-        if not entries:
+        tasks, unnamed = body.get("tasks", Node(None, source)), self._unnamed
+        entries = mistakes.sequence(tasks, "`tasks`")
+        if tasks.is_faulty or not isinstance(tasks.value, list | None):
+            self._unnamed += 1
+        elif not entries:
             what = f"Group {group_id!r}" if group_id else "The spec"
             mistakes.add(source, f"{what} has no tasks.", "List at least one under `tasks`.")
         members = [member for node in entries if (member := self._member(node, prefix))]
+        knows_all = self._unnamed == unnamed
         group = Group(group_id, own, members, [])
         known = {member.id.removeprefix(prefix): member.id for member in group.walk()}
         for node in mistakes.sequence(body.get("dependencies"), "`dependencies`"):
-            if chain := dependencies.parse_chain(node, known, mistakes):
+            if chain := dependencies.parse_chain(node, known, mistakes, knows_all=knows_all):
                 group.chains.append(chain)
         return group
 
     def _member(self, node: Node, prefix: str) -> Task | Group | None:
         entries = self._mistakes.mapping(node, "A task")
-        if not entries and node.value:
+        if not entries and (node.value or node.is_faulty):
+            self._unnamed += 1
             return None
         operator = entries["operator"].text if "operator" in entries else None
         if operator != "TaskGroup" and "group_id" not in entries:
@@ -120,8 +137,9 @@ class _Reader:
     ) -> Task | None:
         what = f"Task {entries['task_id'].text!r}" if "task_id" in entries else "A task"
         operator = self._operators.get(name or "") or Operator("", takes_any_key=True)
-        if name is not None and name not in self._operators:
-            remedy = f"{suggest(name, self._operators)} Register others under `operators`."
+        is_checkable = self._knows_all_operators and name is not None
+        if is_checkable and name not in self._operators and not entries["operator"].is_faulty:
+            remedy = f"{suggest(name or '', self._operators)} Register others under `operators`."
             message = f"There is no operator {name!r}."
             self._mistakes.add(entries["operator"].source, message, remedy)
         settings = read_section(
@@ -133,12 +151,16 @@ class _Reader:
             takes_any_key=operator.takes_any_key,
         )
         self._check_task(operator, settings, what, source)
+        if name in OPERATORS:
+            understood = {key: entries[key] for key in settings}
+            check_templates(understood, self._path, self._mistakes)
         task_id = self._claim(prefix, entries.get("task_id"))
         return Task(task_id, source, operator, settings) if task_id else None
 
     def _claim(self, prefix: str, name: Node | None) -> str | None:
         """The full id of a task or a group, unless it has none or another has taken it."""
-        if name is None or not name.text:
+        if name is None or name.is_faulty or not name.text:
+            self._unnamed += 1
             return None
         full = prefix + name.text
         if full in self._ids:
@@ -181,12 +203,16 @@ class _Reader:
         if zone != "UTC" and zone not in (zones := available_timezones()):
             message = f"There is no time zone {zone!r}."
             self._mistakes.add(dag.sources["timezone"], message, suggest(zone, zones))
+        dates = {}
         for key in dag.keys() & {"start_date", "end_date"}:
             try:
-                datetime.fromisoformat(dag[key])
+                dates[key] = datetime.fromisoformat(dag[key])
             except ValueError as error:
                 message = f"{key!r} is not a date: {error}."
                 self._mistakes.add(dag.sources[key], message, "Write it as YEAR-MONTH-DAY.")
+        if len(dates) == 2 and dates["end_date"] < dates["start_date"]:
+            message = "'end_date' is before 'start_date', so the DAG would never run."
+            self._mistakes.add(dag.sources["end_date"], message, "Correct one of them.")
         if "start_date" not in dag.sources and (dag.get("catchup") or zone != "UTC"):
             key = "catchup" if dag.get("catchup") else "timezone"
             message = f"Airflow cannot keep to {key!r} without a 'start_date'."

@@ -12,11 +12,10 @@ from threading import Event
 from typing import IO
 
 from tailrace.engine.threads import in_background
-from tailrace.errors import ConfigurationError
 from tailrace.plan.step_options import listed
 from tailrace.secrets import mask
 from tailrace.specs.local.job import Job, Value, interruptibly
-from tailrace.specs.model import Model, Task
+from tailrace.specs.templates import script_of
 
 SKIP_EXIT_CODE = 99
 POLL_SECONDS = 0.02
@@ -27,27 +26,12 @@ class CommandFailed(Exception):
     pass
 
 
-def script_of(model: Model, task: Task) -> str:
-    """As in Airflow, a command that ends in .sh or .bash names a template beside the DAG."""
-    command: str = task.settings["bash_command"]
-    if not command.endswith((".sh", ".bash")):
-        return command
-    file = model.path.parent / command.lstrip("/")
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except (OSError, ValueError):
-        raise ConfigurationError(
-            f"A bash_command that ends in {file.suffix} names a script beside the spec, and {file} "
-            "cannot be read as UTF-8. To run it as a command, quote it with a space at the end."
-        ) from None
-
-
 async def run_bash(job: Job) -> Value:
     return await interruptibly(partial(_run, job))
 
 
 def _run(job: Job, stop: Event) -> Value:
-    script = job.render(script_of(job.model, job.task), "bash_command")
+    script = job.render(script_of(job.settings["bash_command"], job.model.path), "bash_command")
     with (
         TemporaryDirectory(prefix="tailrace-") as scratch,
         subprocess.Popen(

@@ -14,7 +14,7 @@ from typing import Any
 from tailrace.core.records import ErrorInfo
 from tailrace.engine import values
 from tailrace.engine.run import RUNNING, Run
-from tailrace.errors import PermanentError
+from tailrace.errors import ConfigurationError
 from tailrace.specs.model import Model, Task
 
 Context = dict[str, Any]
@@ -25,13 +25,17 @@ RETURN_VALUE = "return_value"
 
 def logical_date_of(params: Mapping[str, Any], started_at: datetime) -> datetime:
     """The param, or else the day on which the run started. In UTC, as Airflow has it."""
-    given = params.get(LOGICAL_DATE) or started_at.astimezone(UTC).date()
+    return in_utc(params.get(LOGICAL_DATE) or started_at.astimezone(UTC).date())
+
+
+def check_logical_date(given: date | str | None) -> None:
     try:
-        return in_utc(given)
-    except ValueError:
-        raise PermanentError(
+        if given is not None:
+            in_utc(given)
+    except (ValueError, OverflowError):
+        raise ConfigurationError(
             f"The param {LOGICAL_DATE!r} must be a date such as 2026-01-31, or a time such as "
-            "2026-01-31T06:00:00Z. Start a new run with one."
+            "2026-01-31T06:00:00Z."
         ) from None
 
 

@@ -13,6 +13,7 @@ from tailrace.errors import PermanentError
 from tailrace.specs.callables import Callables
 from tailrace.specs.local.context import RETURN_VALUE, context_of
 from tailrace.specs.model import Model, Task
+from tailrace.specs.templates import environment
 
 T = TypeVar("T")
 
@@ -39,17 +40,10 @@ class Job:
             return [self.render(each, key) for each in value]
         if not isinstance(value, str) or "{" not in value:
             return value
-        from jinja2 import StrictUndefined, TemplateError
-        from jinja2.sandbox import SandboxedEnvironment
+        from jinja2 import TemplateError
 
-        environment = SandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
-        environment.filters.update(
-            ds=lambda moment: f"{moment:%Y-%m-%d}",
-            ds_nodash=lambda moment: f"{moment:%Y%m%d}",
-            ts=lambda moment: moment.isoformat(),
-        )
         try:
-            return environment.from_string(value).render(self.context)
+            return environment().from_string(value).render(self.context)
         except TemplateError as error:
             raise PermanentError(
                 f"The template in {key!r} ({self.settings.sources[key]}) cannot be filled in: "

@@ -113,7 +113,7 @@ class _External:
         given = values.load(stored.get(LOGICAL_DATE, "null"), self._run.checkpoints.state_folder)
         try:
             return logical_date_of({LOGICAL_DATE: given}, record.started_at)
-        except PermanentError:
+        except (ValueError, OverflowError):  # A pipeline may mean anything by that param.
             return None
 
     def _state_of_step(self, state: State, step_id: str) -> str | None:

@@ -17,13 +17,14 @@ from tailrace.plan.signatures import Parameter
 from tailrace.plan.step_options import StepOptions
 from tailrace.profile import Execution, Profile
 from tailrace.specs.callables import Callables, import_callables
-from tailrace.specs.local.bash import run_bash, script_of
-from tailrace.specs.local.context import LOGICAL_DATE, context_of, exception_of
+from tailrace.specs.local.bash import run_bash
+from tailrace.specs.local.context import LOGICAL_DATE, check_logical_date, context_of, exception_of
 from tailrace.specs.local.job import Job
 from tailrace.specs.local.python import FATAL, run_branch, run_python
 from tailrace.specs.local.sensor import run_sensor
 from tailrace.specs.model import Model, Settings, Task
 from tailrace.specs.sections import CALLBACK_KEYS, TaskSettings
+from tailrace.specs.templates import script_of
 
 _STAND_INS: dict[str, Callable[[Job], Any]] = {
     "EmptyOperator": Job.done,
@@ -141,7 +142,7 @@ class _Wiring:
         work = {key: value for key, value in task.settings.items() if key not in _POLICY_KEYS}
         if "bash_command" in work:
             with self._problems.noted(Code.BAD_SPEC, source=task.settings.sources["bash_command"]):
-                work["bash_command"] = script_of(self._model, task)
+                work["bash_command"] = script_of(work["bash_command"], self._model.path)
         references = task.settings.references(*task.operator.callables)
         code = [self._fingerprints[reference.path] for reference in references]
         return digest(sorted(work.items()), code, self._model.dag.get("params"))
@@ -153,7 +154,7 @@ def _params(model: Model) -> Iterator[Parameter]:
         for name, default in settings.get("params", {}).items():
             kind = type(default) if isinstance(default, bool | int | float | str) else Any
             yield Parameter(name=name, type=kind, default=None)
-    yield Parameter(name=LOGICAL_DATE, default=None)
+    yield Parameter(name=LOGICAL_DATE, default=None, check=check_logical_date)
 
 
 def _beyond_us(model: Model) -> Iterator[Diagnostic]:
