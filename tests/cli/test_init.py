@@ -4,6 +4,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import xlsxwriter
 
 
 def ingest(tailrace, name):
@@ -100,10 +101,72 @@ def test_a_column_that_cannot_be_drafted_is_pointed_out(tailrace):
 
 @pytest.mark.parametrize(
     ("text", "fact"),
-    [("", "is empty"), ("1,2\n3,4\n", "Add a row that names"), ("a,a\n1,2\n", "more than once")],
+    [
+        ("", "is empty"),
+        ("1,2\n3,4\n", "Add a row that names"),
+        ("1,Ann,2026-01-01\n2,Bob,2026-01-02\n", "Add a row that names"),
+        ("FR,2024,2025\nDE,2023,2026\n", "Add a row that names"),
+        ("a,a\n1,2\n", "more than once"),
+    ],
 )
 def test_a_sample_with_no_usable_header_writes_nothing(tailrace, text, fact):
     Path("a.csv").write_text(text)
 
     assert fact in tailrace("init", "project", "--sample", "a.csv", status=2).stderr
     assert not Path("project").exists()
+
+
+@pytest.mark.parametrize("periods", ["2024,2025", "2025-12,2026-01", "30.01.2026,31.01.2026"])
+def test_periods_can_name_columns(tailrace, periods):
+    Path("a.csv").write_text(f"country,{periods}\nFR,1.5,2\nDE,2.5,3\n")
+
+    assert ingest(tailrace, "a.csv").rows() == [("FR", 1.5, 2), ("DE", 2.5, 3)]
+
+
+def test_years_that_a_workbook_holds_as_numbers_can_name_columns(tailrace):
+    with xlsxwriter.Workbook("a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["country", 2024, 2025])
+        sheet.write_row(1, 0, ["FR", 1.5, 2])
+
+    assert ingest(tailrace, "a.xlsx").rows() == [("FR", 1.5, 2)]
+
+
+@pytest.mark.parametrize("folder", ["project", "project [2]"])
+def test_braces_in_the_name_of_a_sample_are_no_param(tailrace, folder):
+    Path("o {x} [1].csv").write_text("a\n1\n")
+    Path("o {x} 1.csv").write_text("a\n2\n")
+    tailrace("init", folder, "--sample", "o {x} [1].csv")
+    tailrace("run", f"{folder}/pipeline.py")
+
+    assert pl.read_parquet(f"{folder}/out/o_x_1_clean.parquet", glob=False).rows() == [(1,)]
+
+
+def test_a_folder_whose_name_would_be_taken_for_a_param_is_refused(tailrace):
+    assert "param 'x'" in tailrace("init", "{x}", status=2).stderr
+    assert not Path("{x}").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "comment"),
+    [
+        ("a.csv", ",name,city,\n0,Ann,Rome,\n1,Bob,Oslo,\n", "# column 1: It is left out"),
+        ("a.csv", ",name\n0,Ann\n1,Bob\n", "# column 1: It is left out"),
+        ("a.jsonl", '{"":0,"name":"Ann"}\n{"name":"Bob"}\n', '# the key "": It is left out'),
+        ("a.jsonl", '{"m":1,"name":"Ann"}\n{"m":"a","name":"Bob"}\n', "# m: It is left out"),
+        ("a.jsonl", '{"m":[1,"a"],"name":"Ann"}\n{"m":[2],"name":"Bob"}\n', "# m: It is left out"),
+    ],
+)
+def test_a_column_with_no_name_or_no_one_type_is_pointed_out(tailrace, name, text, comment):
+    Path(name).write_text(text)
+
+    assert ingest(tailrace, name)["name"].to_list() == ["Ann", "Bob"]
+    source = Path("project/pipeline.py").read_text()
+    assert comment in source and source.count("left out") == 1
+
+
+def test_a_few_json_values_of_another_type_are_announced_as_rejects(tailrace):
+    Path("a.jsonl").write_text('{"m":1}\n{"m":"a"}\n{"m":2}\n{"m":3}\n')
+
+    assert ingest(tailrace, "a.jsonl")["m"].to_list() == [1, 2, 3]
+    assert "m: int  # 1 of 4 values" in Path("project/pipeline.py").read_text()

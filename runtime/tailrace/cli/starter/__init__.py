@@ -34,21 +34,23 @@ def init(folder: Path, sample: Path | None) -> None:
     FOLDER is this one by default. No file is ever overwritten.
     """
     from tailrace.cli.starter.drafting import draft, with_date_format
-    from tailrace.cli.starter.project import source_of
+    from tailrace.cli.starter.project import check_folder, source_of
     from tailrace.cli.starter.sampling import read_sample
 
     pipeline, data = folder / "pipeline.py", sample or folder / "orders.csv"
     for path in (pipeline,) if sample else (pipeline, data):
         if path.exists() or path.is_symlink():
             raise ConfigurationError(f"{path} exists already. Move it, or name another folder.")
+    check_folder(folder)
     if sample is None:
         _create(data, _ORDERS)
     rows = with_date_format(read_sample(data))
     fields = draft(rows)
     _create(pipeline, source_of(fields, rows.options, data, folder))
 
-    evidence = f"{counted(len(rows.columns[0]), 'row')} of {data}"
-    say(f"Wrote {pipeline}, with {counted(len(fields), 'column')} drafted from {evidence}.")
+    evidence = f"{counted(rows.size, 'row')} of {data}"
+    declared = counted(sum(bool(field.annotation) for field in fields), "column")
+    say(f"Wrote {pipeline}, with {declared} drafted from {evidence}.")
     for field in fields:
         if field.note:
             say(f"  {field.name}: {field.note}")

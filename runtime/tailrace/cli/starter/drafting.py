@@ -66,17 +66,31 @@ def draft(sample: Sample) -> list[Field]:
         while name in taken or (name in headers and name != column.name):
             name += f"_{len(fields) + 1}"
         taken.add(name)
-        annotation: str | None
-        if is_text(column.dtype) and sample.notation:
-            annotation, note = _type_of_text(column.cast(pl.String), sample.notation)
-        else:
-            annotation = _annotation(column)
-            note = "" if annotation else "It is left out. Declare a type for it if you need it."
+        annotation, note = _type_of(column, sample)
         is_alike = fold(name) == fold(column.name) and folded[fold(name)] == 1
         alias = None if is_alike or name == column.name else column.name
         nullable = column.has_nulls() or column.is_empty()
         fields.append(Field(name, alias, annotation, nullable, note))
-    return fields
+    note = "It is left out, since it has no name. Give it one in the file if you need it."
+    return [*fields, *(Field(place, None, None, False, note) for place in sample.unnamed)]
+
+
+def _type_of(column: pl.Series, sample: Sample) -> tuple[str | None, str]:
+    """Its annotation, and what the user should know about that."""
+    misfits, values = sample.size - len(column), sample.size - column.null_count()
+    if values - misfits < MOST * values:
+        return None, "It is left out, since its values are of several types and a column has one."
+    annotation: str | None
+    if is_text(column.dtype) and sample.notation:
+        annotation, note, unread = _type_of_text(column.cast(pl.String), sample.notation)
+        misfits += unread
+    elif annotation := _annotation(column):
+        note = ""
+    else:
+        return None, "It is left out. Declare a type for it if you need it."
+    if misfits:
+        note = f"{note} {misfits:,} of {values:,} values in the sample will be rejected.".lstrip()
+    return annotation, note
 
 
 def _identifier(header: str) -> str:
@@ -105,10 +119,11 @@ def _annotation(column: pl.Series) -> str | None:
     return "str" if is_text(dtype) or dtype == pl.Null else None
 
 
-def _type_of_text(column: pl.Series, notation: Notation) -> tuple[str, str]:
+def _type_of_text(column: pl.Series, notation: Notation) -> tuple[str, str, int]:
+    """Its annotation, a note, and how many of its values that type rejects."""
     cells = column.to_frame("text").filter(_TEXT.str.strip_chars() != "")
     if cells.is_empty():
-        return "str", "The sample has no values to tell its type by."
+        return "str", "The sample has no values to tell its type by.", 0
 
     def count(condition: pl.Expr) -> int:
         return int(cells.select(condition.sum()).item())
@@ -129,13 +144,10 @@ def _type_of_text(column: pl.Series, notation: Notation) -> tuple[str, str]:
         doubtful = count(doubt & ~_is_read(kind, notation))
         if doubtful and fits[kind] + doubtful >= MOST * len(cells):
             note = f"It can be read in two ways. Set the asset's {option} option, then its type."
-            return "str", note
+            return "str", note, 0
     if fits[kind] < MOST * len(cells):
-        return "str", ""
-    misfits = len(cells) - fits[kind]
-    return kind, f"{misfits:,} of {len(cells):,} values in the sample will be rejected." * (
-        misfits > 0
-    )
+        return "str", "", 0
+    return kind, "", len(cells) - fits[kind]
 
 
 def _is_read(kind: str, notation: Notation) -> pl.Expr:

@@ -1,5 +1,6 @@
 """The source of the new pipeline. The sample's text gets into it as literals only."""
 
+import glob
 import json
 import os
 import re
@@ -9,6 +10,7 @@ from string import Template
 
 from tailrace.cli.starter.drafting import Field
 from tailrace.errors import ConfigurationError
+from tailrace.plan.assets import placeholders
 
 _IMPORTS = {
     "datetime": ("date", "datetime", "time"),
@@ -79,11 +81,19 @@ local = Profile(
 ''')
 
 
+def check_folder(folder: Path) -> None:
+    if names := placeholders({"path": folder.absolute()}):
+        raise ConfigurationError(
+            f"A project cannot be in {folder.absolute()}, since in the path of an asset the braces "
+            f"would stand for a param {names[0]!r}. Name another folder."
+        )
+
+
 def source_of(
     fields: Sequence[Field], options: Mapping[str, str], sample: Path, folder: Path
 ) -> str:
     if not any(field.annotation for field in fields):
-        raise ConfigurationError(f"No column of {sample} is flat enough for a type to be drafted.")
+        raise ConfigurationError(f"No column of {sample} is plain enough for a type to be drafted.")
     used = {"Path", *_FACADE.split()} - {"Alias", "Digits"}
     for field in fields:
         used.update(re.findall(r"\w+", field.annotation or ""))
@@ -99,7 +109,7 @@ def source_of(
         fields="\n".join(f"    {_declaration(field)}" for field in fields),
         name=f"Ingest{''.join(map(str.capitalize, words))}",
         options=", ".join(f'"{name}": {_literal(value)}' for name, value in options.items()),
-        path=_literal(_relative(sample, folder)),
+        path=_literal(_source_path(sample, folder)),
         # Neither can be the sample itself, which a run would then overwrite.
         output=_literal(f"out/{'_'.join(words)}_clean.parquet"),
         rejects=_literal(f"out/{'_'.join(words)}_rejects.csv"),
@@ -113,6 +123,15 @@ def _declaration(field: Field) -> str:
     if field.alias:
         annotation = f"Annotated[{annotation}, Alias({_literal(field.alias)})]"
     return f"{field.name}: {annotation}" + (f"  # {field.note}" if field.note else "")
+
+
+def _source_path(sample: Path, folder: Path) -> str:
+    path = _relative(sample, folder)
+    if not placeholders({"path": path}):
+        return path
+    # Braces would stand for a param, so this is a pattern that matches the sample alone.
+    whole = sample.absolute().as_posix() if glob.has_magic(str(folder.absolute())) else path
+    return glob.escape(whole).replace("{", "[{]")
 
 
 def _relative(sample: Path, folder: Path) -> str:

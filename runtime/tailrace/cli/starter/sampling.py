@@ -7,9 +7,9 @@ do the rest, which makes sure that a run will see the cells that the draft saw.
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any, NamedTuple
@@ -23,6 +23,7 @@ from tailrace.assets.formats.base import unpacked
 from tailrace.assets.formats.json_reader import items_of, lines_of
 from tailrace.assets.formats.table import HEADER_ROWS
 from tailrace.assets.formats.text import TextFile
+from tailrace.cli.starter.headers import Grid, header_of
 from tailrace.errors import ConfigurationError
 from tailrace.extras import require
 from tailrace.rows.reserved import FAULT, RAW
@@ -30,13 +31,13 @@ from tailrace_contracts import Alias, Contract, Data, contract_of
 
 MOST_ROWS = 10_000
 
-Grid = Sequence[Sequence[object]]
-
 
 class Sample(NamedTuple):
     options: dict[str, str]  # Those of an asset that reads it, but for the path.
     columns: list[pl.Series]
     notation: Notation | None  # None if the types are the file's own.
+    size: int  # In rows. A column lacks its values that are not of its commonest type.
+    unnamed: Sequence[str] = ()  # What to call the columns that have no name.
 
 
 def read_sample(path: Path) -> Sample:
@@ -64,18 +65,19 @@ def _plugin_for(path: Path) -> str:
 
 def _table(path: Path, plugin: str, scratch: Path) -> Sample:
     is_typed = plugin in ("parquet", "arrow")
-    names, options = ["unused"], dict[str, Any]()
+    names, options, unnamed = ["unused"], dict[str, Any](), list[int]()
     if plugin == "excel":
-        options["sheet"], names = _header(_sheets(path, scratch), path)
+        options["sheet"], names, unnamed = header_of(_sheets(path, scratch), path)
     elif not is_typed:
-        _, names = _header(_splittings(path), path)
+        _, names, unnamed = header_of(_splittings(path), path)
     scan = FORMATS[plugin](**options).read(path, _as_text(names), scratch)
     cells, options = scan.frame.head(MOST_ROWS).collect(), {"plugin": plugin, **options}
     if is_typed:
-        return Sample(options, cells.get_columns(), None)
+        return Sample(options, cells.get_columns(), None, len(cells))
     if FAULT in cells.columns:
         cells = cells.filter(pl.col(FAULT).is_null())
-    return Sample(options, [cells[name] for name in names if name in cells], scan.notation)
+    columns = [cells[name] for name in names if name in cells]
+    return Sample(options, columns, scan.notation, len(cells), [f"column {at}" for at in unnamed])
 
 
 def _as_text(names: Sequence[str]) -> Contract:
@@ -116,40 +118,6 @@ def _sheets(path: Path, scratch: Path) -> Iterator[tuple[str, Grid]]:
         ) from None
 
 
-def _header(grids: Iterable[tuple[str, Grid]], path: Path) -> tuple[str, list[str]]:
-    """Which of the grids is most like a table, and its header."""
-    tables = ((*_table_in(grid), which) for which, grid in grids)
-    _, header, which = max(tables, key=lambda it: it[0], default=(0, list[str](), ""))
-    if not header:
-        raise ConfigurationError(f"{path} is empty. Give a sample with a header and some rows.")
-    if 2 * sum(not any(map(str.isalpha, name)) for name in header) > len(header):
-        raise ConfigurationError(
-            f"{path} does not seem to start with a header. Add a row that names the columns."
-        )
-    if repeated := [name for name, count in Counter(header).items() if count > 1]:
-        raise ConfigurationError(
-            f"The header of {path} has {repeated[0]!r} more than once. Rename all but one."
-        )
-    return which, header
-
-
-def _table_in(grid: Grid) -> tuple[int, list[str]]:
-    """How much it looks like a table, and the first row that is about as full as the others."""
-    rows = [(len(row), filled) for row in grid if (filled := _filled(row))]
-    if not rows:
-        return 0, []
-    # Rows of several cells outweigh a title, or lines that this separator does not split.
-    weights = {width: n * min(width, 3) for width, n in Counter(it for it, _ in rows).items()}
-    width = max(weights, key=lambda each: (weights[each], each))
-    table = [filled for each, filled in rows if each == width]
-    fullest = max(map(len, table))
-    return weights[width], next(filled for filled in table if 2 * len(filled) > fullest)
-
-
-def _filled(row: Sequence[object]) -> list[str]:
-    return [text for cell in row if (text := str(cell).strip())]
-
-
 def _records(path: Path, plugin: str) -> Sample:
     file, under = TextFile(path, None), ""
     if plugin == "json":
@@ -163,7 +131,8 @@ def _records(path: Path, plugin: str) -> Sample:
     names = dict.fromkeys(name for record in records for name in record if name)
     columns = [_series(name, [record.get(name) for record in records]) for name in names]
     options = {"plugin": plugin, "records": under} if under else {"plugin": plugin}
-    return Sample(options, columns, Notation(exact=True))
+    unnamed = ['the key ""'] * any("" in record for record in records)
+    return Sample(options, columns, Notation(exact=True), len(records), unnamed)
 
 
 def _arrays(value: object, *keys: str) -> Iterator[tuple[int, str]]:
@@ -176,11 +145,24 @@ def _arrays(value: object, *keys: str) -> Iterator[tuple[int, str]]:
 
 
 def _series(name: str, values: list[Any]) -> pl.Series:
-    """Of the commonest kind of value. The others count as missing."""
-    kinds = Counter(float if type(it) is int else type(it) for it in values if it is not None)
-    kind = max(kinds, key=kinds.__getitem__, default=str)
-    kept = [it if (float if type(it) is int else type(it)) is kind else None for it in values]
+    """Without the values that are not of the commonest kind."""
+    kept = _of_commonest_kind(values, lambda value: [value])
+    if any(type(value) is list for value in kept):
+        kept = _of_commonest_kind(kept, _items)
     try:
         return pl.Series(name, kept, strict=False)
     except (TypeError, OverflowError, pl.exceptions.PolarsError):
         return pl.Series(name, kept, dtype=pl.Object)
+
+
+def _of_commonest_kind(values: list[Any], parts: Callable[[Any], Iterable[object]]) -> list[Any]:
+    kinds = [
+        {float if type(part) is int else type(part) for part in parts(value) if part is not None}
+        for value in values
+    ]
+    commonest = {kind for kind, _ in Counter(chain.from_iterable(kinds)).most_common(1)}
+    return [value for value, own in zip(values, kinds, strict=True) if own <= commonest]
+
+
+def _items(value: object) -> Iterable[object]:
+    return chain.from_iterable(map(_items, value)) if isinstance(value, list) else [value]
