@@ -14,7 +14,7 @@ class Current(msgspec.Struct, frozen=True, gc=False):
     item: tuple[int, ...]
     attempt: int
     idempotency_key: str
-    """The same for every attempt at a step, across crashes. In a callback, its event id."""
+    """The same for every attempt at a step with one input. In a callback, its event id."""
 
 
 CURRENT: ContextVar[Current] = ContextVar("tailrace.current")

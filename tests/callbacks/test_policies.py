@@ -192,7 +192,8 @@ def test_fail_fast_cuts_the_other_branches_short():
     assert types(result, "forever") == ["attempt_started", "attempt_cancelled", "step_finished"]
 
 
-def test_a_callback_that_hangs_cannot_hold_up_a_cancelled_run():
+@pytest.mark.parametrize("hook", ["on_start", "before_step"])
+def test_a_callback_that_hangs_cannot_hold_up_a_cancelled_run(hook):
     told = []
     with Runtime(executing(grace_seconds=0.3)) as runtime:
 
@@ -200,16 +201,17 @@ def test_a_callback_that_hangs_cannot_hold_up_a_cancelled_run():
             runtime.cancel(context.run_id)
             await forever()
 
-        flow = node(lambda: 1, before_step=hang).named("f", callbacks={"on_cancel": told.append})
+        hooks = {hook: hang, "on_cancel": told.append, "on_failure": told.append}
+        flow = node(lambda: 1).named("f", callbacks=hooks)
         result = runtime.run(flow, raise_on_failure=False)
-    assert (result.status, len(told)) == ("cancelled", 1)
+    assert (result.status, [each.hook for each in told]) == ("cancelled", ["on_cancel"])
     assert diagnostic(result, "PMCALLBACK204").timed_out
 
 
 SCRIPT = """
 import asyncio, sys, time, trio
 from pathlib import Path
-from tailrace import Profile, Resource, node
+from tailrace import Profile, Resource, Runtime, node
 
 def connection():
     yield 1
@@ -224,6 +226,10 @@ flow = work.named("f", callbacks={"on_cancel": lambda context: print(context.cau
 profile = Profile(resources={"db": {"provider": connection}}, execution={"grace_seconds": 1})
 if sys.argv[1] == "plain":
     flow.run(None, profile, run_id="r")
+elif sys.argv[1] == "pooled":
+    pooled = {"db": {"provider": connection, "scope": "runtime"}}
+    with Runtime(profile.replace(resources=pooled)) as rt:
+        rt.run(flow, run_id="r")
 elif sys.argv[1] == "asyncio":
     asyncio.run(flow.arun(None, profile, run_id="r"))
 else:
@@ -235,6 +241,7 @@ else:
     ("caller", "number", "status", "cause"),
     [
         ("plain", signal.SIGTERM, 143, "SIGTERM"),
+        ("pooled", signal.SIGTERM, 143, "SIGTERM"),
         ("asyncio", signal.SIGTERM, 143, "SIGTERM"),
         ("plain", signal.SIGINT, -signal.SIGINT, "Ctrl-C"),
         ("trio", signal.SIGINT, -signal.SIGINT, "Ctrl-C"),

@@ -220,6 +220,6 @@ def test_leaving_a_plain_with_inside_a_loop_does_not_deadlock():
             with pytest.raises(TailraceError, match="async with"), Runtime() as runtime:
                 nursery.start_soon(partial(runtime.arun, flow, raise_on_failure=False))
                 await started.wait()
-        await runtime.__aexit__()
+        runtime.close()
 
     trio.run(main)

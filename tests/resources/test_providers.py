@@ -170,7 +170,7 @@ def test_a_failed_teardown_fails_the_run_and_the_others_still_close(scope):
     assert notes == ["open first", "close first"]
 
 
-@pytest.mark.parametrize("scope", ["run", "step", "attempt"])
+@pytest.mark.parametrize("scope", ["runtime", "run", "step", "attempt"])
 def test_a_steps_own_error_stays_the_primary_one(scope):
     @node
     def step(db: Resource[str]):
@@ -183,8 +183,11 @@ def test_a_steps_own_error_stays_the_primary_one(scope):
 
 
 def test_a_pooled_resource_that_fails_to_close_is_reported():
-    with pytest.raises(TailraceError, match=r"Closing 'db' failed. OSError: cannot commit"):
-        use.run(None, having(db={"provider": failing_to_close, "scope": "runtime"}))
+    profile = having(db={"provider": failing_to_close, "scope": "runtime"})
+    with pytest.raises(TailraceError, match="Closing 'db' failed"), Runtime(profile) as runtime:
+        runtime.run(use)
+    with pytest.raises(ZeroDivisionError, match="cannot commit"), Runtime(profile) as runtime:
+        assert runtime.run(use).value and 1 / 0
 
 
 def test_a_provider_that_fails_is_named_and_tried_again_with_the_step():

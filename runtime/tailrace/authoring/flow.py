@@ -100,13 +100,13 @@ class Flow(Generic[In, Out]):
         self, value: In = NO_INPUT, /, profile: Profile | None = None, **options: Unpack[RunOptions]
     ) -> RunResult[Out]:
         """Run it, or resume it if `run_id` has been used before."""
-        with Runtime(profile) as runtime:
+        with Runtime.for_one_run(profile) as runtime:
             return runtime.run(self, value, **options)
 
     async def arun(
         self, value: In = NO_INPUT, /, profile: Profile | None = None, **options: Unpack[RunOptions]
     ) -> RunResult[Out]:
-        async with Runtime(profile) as runtime:
+        async with Runtime.for_one_run(profile) as runtime:
             return await runtime.arun(self, value, **options)
 
     def _result(self, value: In) -> Out:

@@ -40,7 +40,7 @@ class Pipeline:
     _annotations: ClassVar[dict[str, Any]] = {}
 
     def __init_subclass__(cls, id: str | None = None, version: str | None = None) -> None:
-        cls._id, cls._version = id or cls.__name__, version or cls._version
+        cls._id, cls._version = str(id or cls.__name__), str(version) if version else cls._version
         cls._annotations = cls._annotations | annotations_of(cls)
         for name, value in vars(cls).items():
             where = f"{cls.__name__}.{name}"
@@ -87,14 +87,14 @@ class Pipeline:
     @classmethod
     def run(cls, profile: Profile | None = None, **options: Unpack[RunOptions]) -> RunResult[Any]:
         """Run it, or resume it if `run_id` has been used before."""
-        with Runtime(profile) as runtime:
+        with Runtime.for_one_run(profile) as runtime:
             return runtime.run(cls, **options)
 
     @classmethod
     async def arun(
         cls, profile: Profile | None = None, **options: Unpack[RunOptions]
     ) -> RunResult[Any]:
-        async with Runtime(profile) as runtime:
+        async with Runtime.for_one_run(profile) as runtime:
             return await runtime.arun(cls, **options)
 
     @classmethod

@@ -106,6 +106,9 @@ def spoil(state: State, task: Task, error: ErrorInfo) -> None:
     """Fail a task for something other than an attempt: a callback, a teardown, its body."""
     if task.phase == "judge":
         task.doomed = True  # The other failure hooks are still called.
+    elif task.status is None and state.stop and state.stop[0] == "cancelled":
+        task.owed = task.requests = ()
+        end(state, task, "cancelled")  # The cancel may be what made it fail.
     elif task.phase == "delay":
         task.owed = ()
         end(state, task, "failed")  # `on_failure` has been told already.

@@ -1,15 +1,20 @@
 """What running an id again does to its tasks."""
 
+from collections.abc import Collection
+
 from tailrace.core import events as e
 from tailrace.core import schedule
 from tailrace.core.graph import Graph, Step
 from tailrace.core.state import State, Task
 
 
-def stale_steps(state: State, graph: Graph, damaged: dict[str, str]) -> dict[str, str]:
+def stale_steps(
+    state: State, graph: Graph, damaged: dict[str, str], kept: Collection[str]
+) -> dict[str, str]:
     """The steps whose work cannot be used under `graph`, each with the reason.
 
-    `damaged` holds those of which only the world outside the log can tell.
+    `damaged` holds those of which only the world outside the log can tell. The user vouches for
+    the work of those in `kept`.
     """
     stale = dict(damaged)
     begun: set[str] = set()
@@ -25,10 +30,10 @@ def stale_steps(state: State, graph: Graph, damaged: dict[str, str]) -> dict[str
             stale.setdefault(task.step_id, "its code, contracts or options have changed")
         elif step and _place(step) != _place(task.step) and (task.result or task.fine):
             stale.setdefault(task.step_id, "its place in the pipeline has changed")
-    for step_id, cause in graph.downstream(set(stale)).items():
+    for step_id, cause in graph.downstream(stale.keys() - kept).items():
         if step_id in begun:
             stale[step_id] = f"it depends on {cause!r}"
-    return stale
+    return {step_id: reason for step_id, reason in stale.items() if step_id not in kept}
 
 
 def _identity(step: Step) -> object:
@@ -37,16 +42,6 @@ def _identity(step: Step) -> object:
 
 def _place(step: Step) -> object:
     return step.needs, step.guard, step.within, step.trigger
-
-
-def unsafe_to_redo(state: State, graph: Graph, stale: dict[str, str]) -> list[str]:
-    """The stale steps that may already have had an effect which a rerun would add to."""
-    begun = {task.step_id for task in state.tasks.values() if task.attempt}
-    return [
-        step.id
-        for step in graph.steps
-        if step.id in stale and step.id in begun and (step.appends or not step.idempotent)
-    ]
 
 
 def resume(state: State, event: e.RunResumed) -> None:
@@ -72,13 +67,15 @@ def resume(state: State, event: e.RunResumed) -> None:
         elif had_finished and not (task.phase == "done" and task.fine):
             _start_over(task)
         if task.attempt and task.result is None:
-            if task.step_id in assume_done:
-                _start_over(task)
-                task.phase, task.ran_as = "assume", task.step
-            elif task.step_id in rerun:
+            if task.step_id in rerun:
                 if task.status is not None:
                     _start_over(task)
                 task.permitted = True
+            elif task.step_id in assume_done:
+                _start_over(task)
+                task.phase, task.ran_as = "assume", task.step
+        elif task.ran_as and task.step_id in assume_done:
+            task.ran_as = task.step  # So that its work is not found out of date again.
     _resume_root(state, had_finished)
 
     # Slots are handed out afresh, from the top, as the bodies open again.

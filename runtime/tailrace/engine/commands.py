@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
+from hashlib import blake2b
 from math import inf
 from typing import Any
 
@@ -88,7 +89,7 @@ class Errand:
 
     def _work(self, activity: Activity) -> Awaitable[Fields]:
         command, task, state = self.command, self._task, self._run.state
-        key = command.delivery_id if type(command) is e.CallbackStarted else task.idempotency_key
+        key = command.delivery_id if type(command) is e.CallbackStarted else self._step_key()
         where = (state.graph.pipeline.id, state.whole_id, task.step_id, task.item)
         CURRENT.set(Current(*where, command.attempt or 0, key))
         RUNNING.set(self._run)
@@ -103,6 +104,14 @@ class Errand:
 
             return reuse.attempt(activity)
         return attempt(activity)
+
+    def _step_key(self) -> str:
+        """A node's key goes by its input, so that redoing earlier steps need not change it."""
+        task = self._task
+        if task.step.kind != "node":
+            return task.idempotency_key
+        given = self._run.passing.input_of(task).encode() if task.step.inputs else b""
+        return f"{task.key}-{blake2b(given, digest_size=6).hexdigest()}"
 
     async def _observed(self, activity: Activity) -> Fields:
         with ExitStack() as stack:

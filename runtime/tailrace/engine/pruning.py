@@ -40,7 +40,7 @@ def identity_of(value: str | None, params: Mapping[str, str], graph: Graph) -> d
     """What must be the same for a request to mean the same run, in the words of a refusal."""
     identity = {"set of params": digest(sorted(params.items()))}
     if value is not None:
-        identity["input"] = digest(value)
+        identity["input"] = digest(msgspec.json.encode(msgspec.json.decode(value), order="sorted"))
     for step in graph.steps:
         if step.kind == "load" and step.location and not step.location.startswith("function "):
             identity[f"destination for step {step.id!r}"] = step.location

@@ -74,22 +74,36 @@ class Runtime:
         self._feed = Feed()
         self._plans: WeakKeyDictionary[Target, Plan] = WeakKeyDictionary()
 
+    @classmethod
+    def for_one_run(cls, profile: Profile | None) -> Self:
+        """Its pooled resources close with the run, whose result then tells how that went."""
+        runtime = cls(profile)
+        runtime._host.scopes[0] = Scope(is_for_one_run=True)
+        return runtime
+
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._close(error)
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *error: object) -> None:
-        await outlast(in_background(copy_context(), self.close), lambda _: None)
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await outlast(in_background(copy_context(), self._close, error), lambda _: None)
 
     def close(self) -> None:
         """Cancel the runs that are still going, then close the pooled resources and the log."""
+        self._close(None)
+
+    def _close(self, error: BaseException | None) -> None:
         try:
-            self._host.close()
+            self._host.close(hurried=not isinstance(error, Exception | None))
+        except TailraceError as fault:
+            if error is None:
+                raise
+            error.add_note(str(fault))  # The first error stays the primary one.
         finally:
             self._feed.close()
 

@@ -129,6 +129,7 @@ class Supervisor:
             for errand in self._errands:
                 errand.hurry()
 
+    @trio.lowlevel.enable_ki_protection  # Ctrl-C is for the caller, who then cancels the run.
     async def _send(self, errand: Errand) -> None:
         try:
             answer = await errand.carry_out()

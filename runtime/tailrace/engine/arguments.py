@@ -1,0 +1,69 @@
+"""Checks what a caller says about one run, and puts it in the form that is recorded."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tailrace.engine import values
+from tailrace.errors import ConfigurationError, suggest
+from tailrace.plan.model import Plan
+from tailrace.plan.signatures import Parameter, describe
+
+LONGEST_RUN_ID = 250
+
+
+def checked_id(run_id: object) -> str | None:
+    if run_id is None:
+        return None
+    if isinstance(run_id, str) and run_id.isprintable() and 0 < len(run_id) <= LONGEST_RUN_ID:
+        return run_id
+    raise ConfigurationError(
+        f"A run id is one line of text, of 1 to {LONGEST_RUN_ID} characters, and this is "
+        f"{run_id!r:.80}."
+    )
+
+
+def step_ids(plan: Plan, given: Iterable[str] | None, option: str) -> tuple[str, ...]:
+    names = (given,) if isinstance(given, str) else tuple(given or ())
+    for step_id in names:
+        if step_id not in plan.graph.by_id:
+            raise ConfigurationError(
+                f"`{option}` names a step {step_id!r}, which {plan.id} does not have. "
+                f"{suggest(step_id, plan.graph.by_id)}"
+            )
+        if option == "assume_done" and plan.by_id[step_id].kind not in ("node", "load"):
+            raise ConfigurationError(
+                f"Step {step_id!r} cannot be assumed done, since later steps need what it gives. "
+                "Use `rerun`, or another run id."
+            )
+    return names
+
+
+def stored_params(plan: Plan, given: Mapping[str, Any] | None) -> dict[str, str] | None:
+    if not given:
+        return None
+    if not isinstance(given, Mapping):
+        raise ConfigurationError(f"`params` is a dict by name, not a {type(given).__name__}.")
+    for name in given.keys() - plan.params.keys():
+        raise ConfigurationError(f"{plan.id} has no param {name!r}. {suggest(name, plan.params)}")
+    return {name: _stored_param(plan.params[name], given[name]) for name in sorted(given)}
+
+
+def _stored_param(param: Parameter, given: Any) -> str:
+    def convert(kind: type, value: Any) -> Any:
+        return Path(value) if kind is Path else value
+
+    def refuse_frame(frame: object) -> str:
+        raise values.CannotStore("it is a frame. Pass that as a flow's input, or as an asset.")
+
+    try:
+        value = msgspec.convert(given, param.type, strict=False, dec_hook=convert)
+    except msgspec.ValidationError as error:
+        raise ConfigurationError(
+            f"The param {param.name!r} must be a {describe(param.type)}: {error}."
+        ) from None
+    if param.check:
+        param.check(value)
+    return values.store(value, refuse_frame, f"The param {param.name!r}")

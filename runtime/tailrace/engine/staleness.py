@@ -1,0 +1,151 @@
+"""Finds what has spoilt finished steps since they ran, and what it is not safe to do again."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from shlex import quote
+from typing import NamedTuple
+
+from tailrace.core import events as e
+from tailrace.core.graph import Graph, Step
+from tailrace.core.state import State, Task
+from tailrace.engine.checkpoints import Checkpoints
+from tailrace.engine.run import files_of
+from tailrace.errors import RunRefused
+from tailrace.plan.assets import Bound
+from tailrace.plan.model import Plan, PlannedStep
+
+LOST = "its checkpoint is missing or damaged"
+
+
+class Decisions(NamedTuple):
+    rerun: tuple[str, ...]
+    assume_done: tuple[str, ...]
+
+
+def damaged_steps(
+    state: State, events: Sequence[e.Event], plan: Plan, assets: Bound, checkpoints: Checkpoints
+) -> dict[str, str]:
+    """Those of which only the world outside the plan can tell, each with the reason."""
+    damaged = {}
+    unclosed = [*_unclosed_resources(events, plan)]
+    written = {step.location for step in assets.graph.steps if step.kind == "load"}
+    for task in state.tasks.values():
+        planned = plan.by_id.get(task.step_id)
+        if state.status and _went_on_from_failure(state, task):
+            damaged[task.step.id] = "a step before it, which had failed, is run again"
+        # A task that has a result and never ran was inherited, and is not this run's to redo.
+        if task.result is None or task.ran_as is None or planned is None:
+            continue
+        # A source that this run itself writes has no newer rows to offer.
+        if task.step.location not in written and _source_has_changed(task, assets):
+            damaged[planned.id] = "its source has changed"
+        for name, region in unclosed:
+            if region in (None, planned.region) and name in _used_by(planned, plan):
+                damaged[planned.id] = f"the resource {name!r} failed to close after it"
+        for file in files_of(task.result):
+            if checkpoints.is_intact(file):
+                checkpoints.trust(file)
+            else:
+                damaged[planned.id] = LOST
+    return damaged
+
+
+def refuse_unsafe(
+    state: State, graph: Graph, stale: Mapping[str, str], decisions: Decisions
+) -> None:
+    """Unless the user has decided, nothing that may have had its effect is given another."""
+    for fault, step, may_assume in _dangers(state, graph, stale, decisions):
+        resume = f"tailrace resume {quote(state.run_id)}"
+        ways = [f"To run all of it again: `{resume} --rerun {quote(step.id)}`."]
+        if may_assume:
+            ways.append(f"To keep what it did: `{resume} --assume-done {quote(step.id)}`.")
+        if may_assume and step.within:
+            ways.append("To keep the items that succeeded and run the others, give both.")
+        heading = f"Run {state.run_id!r} cannot be resumed: {fault}. Check what it did."
+        raise RunRefused("\n".join([heading, *ways, "Or use another run id."]))
+
+
+def _dangers(
+    state: State, graph: Graph, stale: Mapping[str, str], decisions: Decisions
+) -> Iterator[tuple[str, Step, bool]]:
+    """Each fault, its step, and whether that step's earlier work could stand."""
+    begun = {task.step.id: task.step for task in state.tasks.values() if task.attempt}
+    appended = {task.step.id for task in state.tasks.values() if _appended_rejects(state, task)}
+    gone = [step for step in begun.values() if step.id not in graph.by_id and _has_effect(step)]
+    for step in graph.steps:
+        is_rerun = step.id in decisions.rerun
+        has_new_items = _has_new_items(graph, step, stale)
+        if step.id in decisions.assume_done and step.id in begun and has_new_items:
+            yield f"the items of step {step.id!r} may no longer be the same", step, False
+        elif is_rerun or step.id in decisions.assume_done:
+            continue
+        elif step.id in stale and step.id in begun and (_has_effect(step) or step.id in appended):
+            fault = (
+                f"step {step.id!r} is out of date, because {stale[step.id]}, and running it again "
+                "could repeat its effects"
+            )
+            yield fault, step, step.kind in ("node", "load") and not has_new_items
+        elif gone and _has_effect(step) and step.id not in state.graph.by_id:
+            fault = (
+                f"step {gone[0].id!r} had begun and is gone, and step {step.id!r} is new. If it "
+                "was renamed, its effects would be repeated, so give it its old name back"
+            )
+            yield fault, step, False
+
+
+def _has_effect(step: Step) -> bool:
+    return step.appends or not step.idempotent
+
+
+def _appended_rejects(state: State, task: Task) -> bool:
+    bindings = {*(each.binding for each in task.granted), *(each for _, each in task.quarantined)}
+    assets = (state.graph.quarantines.get(binding or "") for binding in bindings)
+    return any(asset and asset.appends for asset in assets)
+
+
+def _has_new_items(graph: Graph, step: Step, stale: Mapping[str, str]) -> bool:
+    while step.within is not None:
+        step = graph.by_id[step.within]
+        if any(need in stale for need in step.needs):
+            return True
+    return False
+
+
+def _source_has_changed(task: Task, assets: Bound) -> bool:
+    source = assets.sources.get(task.step.asset or "")
+    if not (source and task.result and task.result.source_version):
+        return False
+    try:
+        return source.version() not in (None, task.result.source_version)
+    except Exception:  # One that is gone has no newer rows to offer.
+        return False
+
+
+def _went_on_from_failure(state: State, task: Task) -> bool:
+    """Whether its trigger let it end well after a failure, which a resume may yet undo."""
+    upstream = (state.tasks[need, task.item] for need in task.step.needs)
+    return bool(task.step.trigger) and task.fine and not all(each.fine for each in upstream)
+
+
+def _unclosed_resources(events: Sequence[e.Event], plan: Plan) -> Iterator[tuple[str, str | None]]:
+    """Those that several steps shared and that may not have committed, each with its region."""
+    for event in reversed(events):
+        if type(event) is e.RunResumed:
+            return
+        for error in event.errors if type(event) is e.TeardownFinished else ():
+            binding, closer = (
+                plan.available.get(error.resource or ""),
+                plan.by_id.get(event.step_id),
+            )
+            if binding and closer is plan.pipeline:
+                yield binding.name, None
+            elif binding and closer and closer.region and binding.scope == "region":
+                yield binding.name, closer.region
+
+
+def _used_by(planned: PlannedStep, plan: Plan) -> list[str]:
+    """The resources of a step's own function, and those that they depend on."""
+    names = [*planned.call.resources.values()] if planned.call else []
+    for name in names:
+        call = plan.available[name].call
+        names += call.resources.values() if call else ()
+    return names
