@@ -13,7 +13,13 @@ from tailrace import Profile, Runtime
 # Forked from a process that has only imported, so that the kills land in the run and not before it.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["crashes.victim", "tailrace.engine.row_steps", "tailrace.assets.files", "tailrace.assets.sql"]
+    [
+        "crashes.victim",
+        "tailrace.engine.row_steps",
+        "tailrace.assets.files",
+        "tailrace.assets.sql",
+        "tailrace.streams.query",
+    ]
 )
 
 

@@ -30,8 +30,9 @@ def replayed(run_id="r"):
         return runtime.replay(run_id)
 
 
-def test_random_kills_leave_the_outputs_of_an_undisturbed_run():
-    command = [sys.executable, "-m", "crashes", "-n", "12"]
+@pytest.mark.parametrize("options", ["-n 12", "-n 6 --streams"])
+def test_random_kills_leave_the_outputs_of_an_undisturbed_run(options):
+    command = [sys.executable, "-m", "crashes", *options.split()]
     done = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "kills" in done.stdout

@@ -54,7 +54,7 @@ class KafkaReader(Reader):
         self._buffer: list[_Message] = []
         self._taken = 0
         self._partitions: set[int] = set()
-        self._behind: set[int] = set()  # Those whose end has not been seen.
+        self._behind: set[int] = set()  # Those whose end has not been reached yet.
         self._refreshed_at = 0.0
 
     def fullness(self, mark: Mark, size: Size) -> float | None:
@@ -67,7 +67,7 @@ class KafkaReader(Reader):
             if size is None:
                 scans, offsets = self._all(mark, scratch)
             else:
-                self._fill(mark, size.rows, 0)
+                self._await_news(mark, size.rows)
                 scans, offsets = [*self._scans()], self._take()
         return Haul(scans, lambda valid: replace(mark, offsets=offsets))
 
@@ -79,19 +79,23 @@ class KafkaReader(Reader):
     def _all(self, mark: Mark, scratch: Path) -> tuple[list[Scan], dict[str, int]]:
         """Up to each partition's end, by way of files, so that memory does not grow with it."""
         scans: list[Scan] = []
-        give_up = time.monotonic() + self._options.timeout_seconds
         while True:
-            self._fill(mark, BATCH_ROWS, 0.1)
-            if self._buffer:
-                give_up = time.monotonic() + self._options.timeout_seconds
-            elif self._behind and time.monotonic() > give_up:
-                raise ConnectionError(f"Cannot read {self._location}: the brokers send nothing.")
+            self._await_news(mark, BATCH_ROWS)
             for scan in self._scans():
                 scan.frame.sink_ipc(file := scratch / f"{len(scans)}.arrow")
                 scans.append(scan._replace(frame=pl.scan_ipc(file, glob=False)))
             mark = replace(mark, offsets=self._take())
             if not self._behind:
                 return scans, mark.offsets
+
+    def _await_news(self, mark: Mark, limit: int) -> None:
+        """Until there are messages, or it is known that there are none."""
+        give_up = time.monotonic() + self._options.timeout_seconds
+        self._fill(mark, limit, 0)
+        while self._behind and not self._buffer:
+            if time.monotonic() > give_up:
+                raise ConnectionError(f"Cannot read {self._location}: the brokers send nothing.")
+            self._fill(mark, limit, 0.05)
 
     def _take(self) -> dict[str, int]:
         self._taken = len(self._buffer)
@@ -147,7 +151,6 @@ class KafkaReader(Reader):
         error = message.error()
         if error is None:
             self._buffer.append(_Message(message.partition(), message.offset(), message.value()))
-            self._behind.add(message.partition())
         elif error.code() == driver.KafkaError._PARTITION_EOF:
             self._behind.discard(message.partition())
         elif error.code() == driver.KafkaError._AUTO_OFFSET_RESET:

@@ -224,7 +224,8 @@ class Query:
         if self._last.success:
             self._batches += 1
             await to_completion(self._move_on, ledger)
-        elif self._last.status == "failed":
+        # Ctrl-C also reaches the query that polars is running, which is no fault of the batch.
+        elif self._last.status == "failed" and _error_of(self._last).type != "KeyboardInterrupt":
             raise Failure(_error_of(self._last))
         else:  # It was cancelled, and the next start finishes it.
             self._control.cancel(f"run {self._last.run_id} was cancelled")
