@@ -225,6 +225,7 @@ def work(db: Resource[int]):
 flow = work.named("f", callbacks={"on_cancel": lambda context: print(context.cause, flush=True)})
 profile = Profile(resources={"db": {"provider": connection}}, execution={"grace_seconds": 1})
 if sys.argv[1] == "plain":
+    import polars  # It installs a signal handler of its own.
     flow.run(None, profile, run_id="r")
 elif sys.argv[1] == "pooled":
     pooled = {"db": {"provider": connection, "scope": "runtime"}}

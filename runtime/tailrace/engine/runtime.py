@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future
 from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -25,7 +24,7 @@ from tailrace.engine.request import NO_INPUT, Control, ResumeOptions, RunOptions
 from tailrace.engine.result import RunFailed, RunResult
 from tailrace.engine.run import Run
 from tailrace.engine.scopes import Scope
-from tailrace.engine.signals import StoppedBySigterm
+from tailrace.engine.signals import StoppedBySigterm, interrupt, wait_for
 from tailrace.engine.supervisor import Supervisor
 from tailrace.engine.threads import in_background, to_completion
 from tailrace.errors import ConfigurationError, RunRefused, TailraceError, suggest
@@ -271,13 +270,15 @@ class Runtime:
                 run = self._admit(target, value, options, control, None, cancel)
             except Unfinished:
                 work = partial(self._execute, target, options, control, value, cancel=cancel)
-                return _checked(_wait(self._host.engine_loop(None).spawn(work), control), options)
+                return _checked(
+                    wait_for(self._host.engine_loop(None).spawn(work), control), options
+                )
             if isinstance(run, RunResult):
                 return run
             try:
                 if run.opening:
                     supervisor = Supervisor(run, control, self._watchers())
-                    _wait(self._host.engine_loop(None).spawn(supervisor.supervise), control)
+                    wait_for(self._host.engine_loop(None).spawn(supervisor.supervise), control)
             finally:
                 self._release(run, control)
         return _checked(_result_of(run), options)
@@ -322,12 +323,12 @@ class Runtime:
     async def _await(self, work: Callable[[], Awaitable[T]], control: Control, caller: Loop) -> T:
         with StoppedBySigterm(control):
             working = self._host.engine_loop(caller).spawn(work)
-            return await outlast(working, partial(_interrupt, control))
+            return await outlast(working, partial(interrupt, control))
 
     def _block_on(self, work: Callable[[], Awaitable[T]], control: Control) -> T:
         self._refuse_to_block_the_loop()
         with StoppedBySigterm(control):
-            return _wait(self._host.engine_loop(None).spawn(work), control)
+            return wait_for(self._host.engine_loop(None).spawn(work), control)
 
     def _refuse_to_block_the_loop(self) -> None:
         if self._host.owns_this_thread():
@@ -375,26 +376,6 @@ class Runtime:
 
     def _watchers(self) -> list[Observer]:
         return [*process_observers(), *self.observers, *self._feed.as_observers()]
-
-
-def _wait(supervised: Future[T], control: Control) -> T:
-    """The first Ctrl-C cancels the run. A second leaves it as a crash would."""
-    try:
-        supervised.exception()
-    except BaseException as interruption:
-        _interrupt(control, interruption)
-        try:
-            supervised.exception()
-        finally:
-            control.abort()
-            supervised.exception()
-        raise
-    return supervised.result()
-
-
-def _interrupt(control: Control, interruption: BaseException) -> None:
-    by_key = isinstance(interruption, KeyboardInterrupt)
-    control.cancel("Ctrl-C was pressed (SIGINT)" if by_key else "its caller was cancelled")
 
 
 def _result_of(run: Run) -> RunResult[Any]:

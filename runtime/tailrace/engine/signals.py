@@ -1,18 +1,53 @@
-"""Lets SIGTERM end the main thread's runs in good order, unless the program handles it itself."""
+"""Lets Ctrl-C and SIGTERM end runs in good order."""
 
 import os
 import signal
 import threading
+from concurrent.futures import Future
+from contextlib import suppress
 from types import TracebackType
+from typing import Any, TypeVar
 
 from tailrace.engine.request import Control
+
+T = TypeVar("T")
 
 _controls: list[Control] = []
 _received: list[int] = []
 
 
+def wait_for(work: Future[T], control: Control) -> T:
+    """The first Ctrl-C cancels the run. A second leaves it as a crash would."""
+    try:
+        _until_done(work)
+    except BaseException as interruption:
+        interrupt(control, interruption)
+        try:
+            _until_done(work)
+        finally:
+            control.abort()
+            _until_done(work)
+        raise
+    return work.result()
+
+
+def interrupt(control: Control, interruption: BaseException) -> None:
+    by_key = isinstance(interruption, KeyboardInterrupt)
+    control.cancel("Ctrl-C was pressed (SIGINT)" if by_key else "its caller was cancelled")
+
+
+def _until_done(future: Future[Any]) -> None:
+    # Ctrl-C does not end a wait that has no timeout on Windows, or once polars has been imported.
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(0.1)
+
+
 class StoppedBySigterm:
-    """Once the last run has stopped, the process exits as the signal asked."""
+    """For the main thread's runs, unless the program has a handler of its own.
+
+    Once the last run has stopped, the process exits as the signal asked.
+    """
 
     def __init__(self, control: Control) -> None:
         self._control = control
