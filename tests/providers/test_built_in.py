@@ -18,7 +18,13 @@ from tailrace.secrets import mask
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_provider_says_what_it_gives(name):
-    assert "return" in get_type_hints(resolve_name(BUILT_IN[name]))
+    try:
+        provider = resolve_name(BUILT_IN[name])
+    except ConfigurationError as error:  # These two extras are not among the tests' dependencies.
+        assert name in ("kafka", "spark")
+        assert "pip install 'tailrace[" in str(error)
+    else:
+        assert "return" in get_type_hints(provider)
 
 
 def test_importing_and_binding_load_no_engine_and_no_driver():
