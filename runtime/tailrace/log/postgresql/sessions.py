@@ -130,9 +130,11 @@ class Sessions:
                 connection = connection or self._connect()
                 return connection, send(connection)
             except psycopg.Error as error:
-                if connection and not connection.closed:
+                if connection and not (connection.closed or _is_about_the_connection(error)):
                     self._put_back(connection)
                     raise self._explain(error) from None
+                if connection:
+                    connection.close()
                 if not reused:  # Or else it may only have been idle for too long.
                     give_up = give_up or time.monotonic() + self._timeout_seconds
                     if time.monotonic() > give_up:
@@ -236,6 +238,13 @@ def _connection_options(url: str, timeout_seconds: float) -> dict[str, Any]:
         **given,
         "client_encoding": "utf8",
     }
+
+
+def _is_about_the_connection(error: psycopg.Error) -> bool:
+    """libpq can report that one is lost before it marks it as closed."""
+    if error.sqlstate is None:
+        return type(error) in (psycopg.DatabaseError, psycopg.OperationalError)
+    return error.sqlstate.startswith(("08", "57P"))
 
 
 def _reason(error: psycopg.Error) -> str:
