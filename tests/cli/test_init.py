@@ -170,3 +170,13 @@ def test_a_few_json_values_of_another_type_are_announced_as_rejects(tailrace):
 
     assert ingest(tailrace, "a.jsonl")["m"].to_list() == [1, 2, 3]
     assert "m: int  # 1 of 4 values" in Path("project/pipeline.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("a.csv", "a,b\n1,2\n3,4\n5,6,7\n"), ("a.jsonl", '{"a":1}\n{"a":\n')]
+)
+def test_malformed_rows_are_announced_as_rejects(tailrace, name, text):
+    Path(name).write_text(text)
+
+    assert "1 malformed row will be rejected" in tailrace("init", "--sample", name).stdout
+    assert ", 1 rejected" in tailrace("run", "pipeline.py").stdout

@@ -20,6 +20,7 @@ from tailrace import (
     load_spec,
     node,
 )
+from tailrace.core.records import Part
 from tailrace.testing import VirtualClock
 
 
@@ -244,3 +245,34 @@ def test_rejects_that_nothing_stored_come_with_a_way_to_read_them():
     with Runtime(profile) as runtime:
         code = rows.partition("To read them: Runtime(profile)")[2]
         assert eval(f"runtime{code}", {"runtime": runtime}).height == 15
+
+
+def test_a_specs_skips_are_not_blamed_on_a_branch_that_it_lacks():
+    Path("spec.yaml").write_text("""
+dag: {dag_id: d}
+tasks:
+  - {task_id: quits, operator: BashOperator, bash_command: exit 99}
+  - {task_id: follows, operator: EmptyOperator}
+  - {task_id: rescues, operator: EmptyOperator, trigger_rule: one_failed}
+dependencies: ["quits >> [follows, rescues]"]
+""")
+    load_spec("spec.yaml").run(run_id="r")
+
+    for text in (words(report("r")), tailrace("show", "r").output):
+        assert "it skipped itself" in text and "quits skipped itself" in text
+        assert "one_failed is not met" in text
+        assert "branch not taken" not in text
+
+
+def test_a_child_run_tells_its_own_step_from_those_of_other_parts():
+    flow = node(abs) >> node(str)
+    first, second = (step.id for step in flow.plan().graph.steps)
+    with Runtime() as runtime:
+        for part in (Part("r", "first"), Part("r", "step", first), Part("r", "step", second)):
+            runtime.run(flow, -1, part=part)
+
+    assert 'id="graph"' not in report("r/first")
+    assert "another part" not in report(f"r/step/{first}")
+    assert section(report(part.run_id), "timeline").count("in another part of run r.") == 1
+    lines = tailrace("show", part.run_id).output.splitlines()
+    assert [line.split()[0] for line in lines if "in another part" in line] == [first]

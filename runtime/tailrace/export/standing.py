@@ -1,7 +1,9 @@
 """How a step stands, for the summary and the report alike."""
 
-from tailrace.core.events import WaitStarted
-from tailrace.core.state import State, Task
+from collections.abc import Iterable
+
+from tailrace.core.events import Event, RunResumed, RunStarted, WaitStarted
+from tailrace.core.state import Item, State, Task
 
 
 def status_of(task: Task, run_status: str) -> str:
@@ -15,6 +17,27 @@ def status_of(task: Task, run_status: str) -> str:
     if run_status != "running":
         return "interrupted" if run_status == "interrupted" else "unfinished"
     return "waiting" if type(task.command) is WaitStarted else "running"
+
+
+def spec_skip(state: State, task: Task) -> str | None:
+    """Why a spec's task was skipped, where the log says "branch not taken" but no branch chose."""
+    if task.status != "skipped" or not task.skip or task.skip[0] != "branch_not_taken":
+        return None
+    if task.step_id in task.passed_over:
+        return "it skipped itself"
+    cause = state.tasks.get((task.skip[1], ()))
+    if not (task.step.steers and cause) or task.step_id in cause.passed_over:
+        return None
+    if task.step.trigger != "all_success":
+        return f"{task.step.trigger} is not met"
+    return f"{cause.step_id} skipped itself" if cause.step_id in cause.passed_over else None
+
+
+def inherited(events: Iterable[Event]) -> set[tuple[str | None, Item]]:
+    """The steps whose outcomes a child run has only taken over from other parts of the run."""
+    openings = (event for event in events if isinstance(event, RunStarted | RunResumed))
+    outcomes = (outcome for opening in openings for outcome in opening.inherited)
+    return {(outcome.step_id, outcome.item) for outcome in outcomes if outcome.step_id}
 
 
 def homes_of_rejects(state: State, step_id: str, port: str) -> list[str]:

@@ -11,7 +11,7 @@ from tailrace.engine.news import news_of
 from tailrace.engine.observers import trace_id_of
 from tailrace.engine.result import RunResult
 from tailrace.export.frame import timed
-from tailrace.export.standing import homes_of_rejects, status_of
+from tailrace.export.standing import homes_of_rejects, inherited, spec_skip, status_of
 from tailrace.wording import columns, counted, duration
 
 MOST_STEPS = 40
@@ -108,9 +108,12 @@ def _steps(result: RunResult[Any], state: State, status: str, in_full: bool) -> 
         unremarkable = ("succeeded", "skipped", "pending")
         shown = [task for task in tasks if status_of(task, status) not in unremarkable]
         shown = sorted(shown, key=lambda task: task.status != "failed")[:MOST_STEPS]
-    table = []
+    table, elsewhere = [], inherited(result.events)
     for task in shown:
-        first, *more = [*_details(result, state, task, in_full)] or [""]
+        details = [*_details(result, state, task, in_full)]
+        if (task.step_id, task.item) in elsewhere:
+            details.append(f"in another part of run {state.whole_id}")
+        first, *more = details or [""]
         table.append((label(task.step.id, task.item), status_of(task, status), first))
         table += (("", "", detail) for detail in more)
     yield from columns(table, indent="  ")
@@ -134,7 +137,7 @@ def _details(result: RunResult[Any], state: State, task: Task, in_full: bool) ->
         yield f"{counted(task.result.written, 'row')} to {task.step.location}"
     if task.skip and task.status == "skipped":
         reason, cause = task.skip
-        yield reason.replace("_", " ") + (f" ({cause})" if cause else "")
+        yield spec_skip(state, task) or reason.replace("_", " ") + (f" ({cause})" if cause else "")
     if task.attempt > 1:
         yield f"{task.attempt} attempts"
     if type(wait := task.command) is e.WaitStarted:

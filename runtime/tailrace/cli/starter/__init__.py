@@ -54,6 +54,8 @@ def init(folder: Path, sample: Path | None) -> None:
     for field in fields:
         if field.note:
             say(f"  {field.name}: {field.note}")
+    if rows.malformed:
+        say(f"  {counted(rows.malformed, 'malformed row')} will be rejected.")
     say(f"\nCheck the contract in it, then:\n  tailrace run {quote(str(pipeline))}")
 
 

@@ -38,6 +38,7 @@ class Sample(NamedTuple):
     notation: Notation | None  # None if the types are the file's own.
     size: int  # In rows. A column lacks its values that are not of its commonest type.
     unnamed: Sequence[str] = ()  # What to call the columns that have no name.
+    malformed: int = 0  # Rows that no contract would accept, which `size` leaves out.
 
 
 def read_sample(path: Path) -> Sample:
@@ -74,10 +75,12 @@ def _table(path: Path, plugin: str, scratch: Path) -> Sample:
     cells, options = scan.frame.head(MOST_ROWS).collect(), {"plugin": plugin, **options}
     if is_typed:
         return Sample(options, cells.get_columns(), None, len(cells))
+    total = len(cells)
     if FAULT in cells.columns:
         cells = cells.filter(pl.col(FAULT).is_null())
     columns = [cells[name] for name in names if name in cells]
-    return Sample(options, columns, scan.notation, len(cells), [f"column {at}" for at in unnamed])
+    places = [f"column {at}" for at in unnamed]
+    return Sample(options, columns, scan.notation, len(cells), places, total - len(cells))
 
 
 def _as_text(names: Sequence[str]) -> Contract:
@@ -125,14 +128,16 @@ def _records(path: Path, plugin: str) -> Sample:
             _, under = max(_arrays(msgspec.json.decode(b"".join(file.blocks()))), default=(0, ""))
     batches = lines_of(file) if plugin == "jsonl" else items_of(file, under or None)
     records: list[dict[str, Any]] = []
-    for text in islice((text for batch in batches for text in batch[RAW]), MOST_ROWS):
+    texts = [*islice((text for batch in batches for text in batch[RAW]), MOST_ROWS)]
+    for text in texts:
         with suppress(msgspec.DecodeError, RecursionError):  # A run will reject that row.
             records.append(msgspec.json.decode(text, type=dict[str, Any]))
     names = dict.fromkeys(name for record in records for name in record if name)
     columns = [_series(name, [record.get(name) for record in records]) for name in names]
     options = {"plugin": plugin, "records": under} if under else {"plugin": plugin}
     unnamed = ['the key ""'] * any("" in record for record in records)
-    return Sample(options, columns, Notation(exact=True), len(records), unnamed)
+    size = len(records)
+    return Sample(options, columns, Notation(exact=True), size, unnamed, len(texts) - size)
 
 
 def _arrays(value: object, *keys: str) -> Iterator[tuple[int, str]]:

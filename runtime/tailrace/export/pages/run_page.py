@@ -21,7 +21,7 @@ from tailrace.export.links import links_of_graph
 from tailrace.export.pages.drawing import Box, Drawing, draw
 from tailrace.export.pages.rendering import duration, render, write_page
 from tailrace.export.pages.timeline import Span, Timeline
-from tailrace.export.standing import homes_of_rejects, status_of
+from tailrace.export.standing import homes_of_rejects, inherited, spec_skip, status_of
 from tailrace.export.writing import Destination
 from tailrace.wording import counted
 
@@ -42,6 +42,8 @@ class Lane(NamedTuple):
     task: Task
     status: str
     spans: list[Span]
+    spec_skip: str | None
+    is_inherited: bool
 
     @property
     def name(self) -> str:
@@ -68,12 +70,15 @@ class Lane(NamedTuple):
         if self.task.status != "skipped" or self.task.skip is None:
             return ""
         reason, cause = self.task.skip
-        return {
-            "upstream_failed": f"{cause} failed",
-            "branch_not_taken": "branch not taken",
-            "run_stopped": "the run was stopped",
-            "needs_decision": "not safe to repeat",
-        }[reason]
+        return (
+            self.spec_skip
+            or {
+                "upstream_failed": f"{cause} failed",
+                "branch_not_taken": "branch not taken",
+                "run_stopped": "the run was stopped",
+                "needs_decision": "not safe to repeat",
+            }[reason]
+        )
 
 
 class Output(NamedTuple):
@@ -98,6 +103,7 @@ class Report:
         openings = (it for it in result.events if isinstance(it, RunStarted | RunResumed))
         self.folder = [*openings][-1].origin.folder  # The latest working directory.
         self.timeline = Timeline(result.events, now, self.status)
+        self._inherited = inherited(result.events)
         tasks = sorted(state.tasks.values(), key=lambda task: task.rank)
         self.lanes = [self._lane(f"t{number}", task) for number, task in enumerate(tasks)]
         self.steps = [lane for lane in self.lanes if lane.task is not state.root]
@@ -177,8 +183,9 @@ class Report:
         return draw(boxes, links_of_graph(graph))
 
     def _lane(self, anchor: str, task: Task) -> Lane:
-        spans = self.timeline.spans.get((task.step_id, task.item), [])
-        return Lane(anchor, task, status_of(task, self.status), spans)
+        key, status = (task.step_id, task.item), status_of(task, self.status)
+        spans, skip = self.timeline.spans.get(key, []), spec_skip(self.state, task)
+        return Lane(anchor, task, status, spans, skip, key in self._inherited)
 
     def _box(self, step: Step, lanes: Sequence[Lane]) -> Box:
         if not lanes:  # The body of an `each` that has had no items.
@@ -208,7 +215,7 @@ class Report:
             valid = sum(rows.valid_count for rows in outputs)
             invalid = sum(rows.invalid_count for rows in outputs)
             return f"{valid:,} valid, {invalid:,} rejected" if invalid else counted(valid, "row")
-        return duration(lane.seconds)
+        return "in another part" if lane.is_inherited else duration(lane.seconds)
 
     def _output(self, step: Step, name: str, rows: Rows) -> Output:
         rejects = RowsReference(
