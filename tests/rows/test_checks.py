@@ -1,6 +1,7 @@
 """Verdicts on whole rows, the evidence that rejects keep, and gates."""
 
 import json
+import time
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Annotated, Literal
@@ -14,6 +15,7 @@ from pydantic import Field
 
 from tailrace import rows
 from tailrace.assets.base import Scan
+from tailrace.rows.streams import fork, frame_of
 from tailrace_contracts import (
     Alias,
     ContractError,
@@ -282,3 +284,39 @@ def test_rejects_that_do_not_fit_a_load_are_counted_by_column(bench):
     ]
     with pytest.raises(ContractError, match=r"id is missing in 1 row; reason_code .* in 2 rows"):
         rows.conform(rejects, produced, wanted)
+
+
+def endless(read):
+    batch = pl.DataFrame({"id": 1, "email": ["x" * 1000] * 5_000})
+
+    def batches():
+        while True:
+            read.append(batch.height)
+            yield batch
+
+    return frame_of(batches, batch.schema)
+
+
+@pytest.mark.parametrize("broken", ["valid_to", "invalid_to"])
+def test_a_writer_that_fails_stops_the_reading(bench, broken):
+    files = {"valid_to": bench.path("arrow"), "invalid_to": bench.path("arrow")}
+    files[broken].mkdir()
+    with pytest.raises(OSError, match="directory"):
+        rows.check([Scan(endless([]))], contract_of(Customer), [], **files)
+
+
+def test_a_slow_branch_holds_back_the_source():
+    read, leads = [], []
+
+    def slow(frame):
+        def take(batch):
+            time.sleep(0.002)
+            leads.append(len(read) - len(leads))
+            return len(leads) == 150
+
+        frame.sink_batches(take, chunk_size=5_000)
+        raise EOFError
+
+    with pytest.raises(EOFError):
+        fork(endless(read), slow, lambda frame: frame.select(pl.len()).collect())
+    assert max(leads) < 50 + 25 * pl.thread_pool_size()

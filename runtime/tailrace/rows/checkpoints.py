@@ -11,7 +11,8 @@ import polars as pl
 from tailrace import partitions
 from tailrace.assets.base import Scan
 from tailrace.rows.faults import with_condition
-from tailrace.rows.verdicts import KEEP_BRANCHES, Verdicts
+from tailrace.rows.streams import fork
+from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract, Gate
 from tailrace_contracts.gates import ExpressionGate
 
@@ -20,6 +21,8 @@ ZSTD_LEVEL = 1  # On tables it packs as tightly as the default, 3, in two thirds
 _ARROW_BATCH_CELLS = 100_000
 _ROW_GROUP_CELLS = 600_000
 SLICE_BYTES = 48 << 20
+# Like KEEP_BRANCHES, and a filter stays in the engine, where it is faster than in a Python source.
+_AS_WRITTEN = pl.QueryOptFlags(comm_subexpr_elim=False, predicate_pushdown=False)
 
 
 class Tally(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,14 +44,18 @@ def check(
     """Write each row to one of two files, in order. A file's suffix picks Parquet or Arrow."""
     for gate in gates:
         gate.verify(contract)
-    valid, rejects = Verdicts(scans, contract).split()
-    write({valid_to: valid, invalid_to: rejects})
+    verdicts = Verdicts(scans, contract)
+    fork(
+        verdicts.judged,
+        lambda judged: write({valid_to: verdicts.valid_of(judged)}),
+        lambda judged: write({invalid_to: verdicts.rejects_of(judged)}),
+    )
     return tally(valid_to, invalid_to, gates)
 
 
 def write(frames: dict[Path, pl.LazyFrame]) -> None:
     sinks = [_sink(frame, path) for path, frame in frames.items()]
-    pl.collect_all(sinks, engine="streaming", optimizations=KEEP_BRANCHES)
+    pl.collect_all(sinks, engine="streaming", optimizations=_AS_WRITTEN)
 
 
 def tally(valid: Path, invalid: Path, gates: Sequence[Gate]) -> Tally:

@@ -17,12 +17,11 @@ from tailrace.rows.dtypes import dtype_of, literal, schema_of, struct_of
 from tailrace.rows.faults import breaches, with_condition
 from tailrace.rows.headers import locate
 from tailrace.rows.reserved import FAULT, PREFIX, RAW, ROW, misfit
+from tailrace.rows.streams import KEEP_BRANCHES
 from tailrace_contracts import Column, Contract, rejects_contract
 from tailrace_contracts.model import MALFORMED_ROW, duplicate_code
 
 _FILE, _LAYOUT, _BAD = (f"{PREFIX}{name}" for name in ("file", "layout", "bad"))
-# Sharing a subexpression lifts it out of its `when` branch, and then every row pays for it.
-KEEP_BRANCHES = pl.QueryOptFlags(comm_subexpr_elim=False)
 
 
 class Fault(NamedTuple):
@@ -49,26 +48,27 @@ class Verdicts:
             frames.append(self._layout_of(run[0]).read(pl.concat(map(_placed, run))))
         frame = frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal")
         self._find_faults_in_cells()
-        self._frame = self._judge(frame)
+        self.judged = self._judge(frame)
 
     def split(self) -> tuple[pl.LazyFrame, pl.LazyFrame]:
-        """The valid rows and the rejects. Run both in one query, and the source is read once."""
-        frame = self._frame.cache()
-        names = [column.name for column in self._contract.columns]
+        return self.valid_of(self.judged), self.rejects_of(self.judged)
+
+    def valid_of(self, judged: pl.LazyFrame) -> pl.LazyFrame:
+        return judged.filter(~pl.col(_BAD)).select(it.name for it in self._contract.columns)
+
+    def rejects_of(self, judged: pl.LazyFrame) -> pl.LazyFrame:
         schema = schema_of(rejects_contract(self._contract))
-        rejects = frame.filter(_BAD).map_batches(
-            partial(self._explain, schema), schema=schema, streamable=True
-        )
-        return frame.filter(~pl.col(_BAD)).select(names), rejects
+        explain = partial(self._explain, schema)
+        return judged.filter(_BAD).map_batches(explain, schema=schema, streamable=True)
 
     def values(self) -> pl.LazyFrame:
         """Every row in the contract's types, whatever its verdict."""
-        return self._frame.select(column.name for column in self._contract.columns)
+        return self.judged.select(column.name for column in self._contract.columns)
 
     def count_faults(self) -> list[tuple[str, int]]:
         """The words of each fault that occurs, and in how many rows."""
         each = pl.concat_list(fault.said() for fault in self.faults)
-        words = self._frame.filter(_BAD).select(words=each.list.drop_nulls()).explode("words")
+        words = self.judged.filter(_BAD).select(words=each.list.drop_nulls()).explode("words")
         counts = words.group_by("words").len().sort("words")
         return counts.collect(engine="streaming", optimizations=KEEP_BRANCHES).rows()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from shutil import copyfileobj
@@ -18,6 +18,9 @@ from tailrace_contracts import Contract, ContractError
 
 if TYPE_CHECKING:
     import polars as pl
+
+_GzipFile = cast("Callable[..., IO[bytes]]", gzip_ng.GzipFile)
+_DAMAGE = (gzip_ng.BadGzipFile, EOFError, cast("type[Exception]", zlib_ng.error))
 
 
 class Format(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,8 +42,8 @@ class Format(msgspec.Struct, frozen=True, kw_only=True):
         with path.open("wb") as file:
             if path.suffix == ".gz":
                 # Without a name and a time, the same rows give the same bytes.
-                with gzip_ng.GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0) as packed:
-                    self._encode(frame, cast("IO[bytes]", packed))
+                with _GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0) as packed:
+                    self._encode(frame, packed)
             else:
                 self._encode(frame, file)
 
@@ -84,9 +87,9 @@ def is_gzip(path: Path) -> bool:
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     try:
-        with gzip_ng.open(path) if is_gzip(path) else path.open("rb") as file:
-            yield cast("IO[bytes]", file)
-    except (gzip_ng.BadGzipFile, EOFError, zlib_ng.error) as error:
+        with _GzipFile(path) if is_gzip(path) else path.open("rb") as file:
+            yield file
+    except _DAMAGE as error:
         raise ContractError(f"{path} is a damaged gzip file: {error}. Fetch it again.") from None
 
 

@@ -34,8 +34,8 @@ class Csv(Untyped, frozen=True, kw_only=True):
 
     def _scan(self, path: Path, contract: Contract, scratch: Path) -> Scan:
         from tailrace.assets.formats.csv_reader import CsvReader, has_decimal_commas
-        from tailrace.assets.formats.streams import frame_of
         from tailrace.assets.formats.table import with_nulls
+        from tailrace.rows.streams import frame_of
 
         file = TextFile(path, self.encoding)
         reader = CsvReader(

@@ -9,13 +9,13 @@ import msgspec
 import polars as pl
 
 from tailrace.assets.formats.json_tidy import TidyRecords
-from tailrace.assets.formats.streams import frame_of
 from tailrace.assets.formats.text import MAX_ROW_BYTES, TextFile, end_of_lines
 from tailrace.errors import suggest
 from tailrace.rows.dtypes import json_of
 from tailrace.rows.headers import candidates, lacking
 from tailrace.rows.records import Malformed, batched, tabulate
 from tailrace.rows.reserved import RAW, ROW
+from tailrace.rows.streams import frame_of
 from tailrace_contracts import Contract, ContractError, Shape
 
 _NOT_FINITE = r"[:,\[]\s*-?(?:NaN|Infinity)\b"
