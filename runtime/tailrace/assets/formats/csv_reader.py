@@ -8,6 +8,7 @@ Any other block goes through a regular expression that knows the whole grammar.
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import cache, partial
 from itertools import chain
 
 import polars as pl
@@ -37,11 +38,11 @@ class CsvReader:
         unescape: bool,
     ) -> None:
         self._file, self._trim, self._unescape = file, trim, unescape
-        head = self._head()
+        head_by = cache(partial(self._split, self._head()))
         header: Header[str] = Header(separators[0], 0, [], 0)
         if has_header:
             for separator in separators:
-                cells = self._split(head, separator)["cells"].head(HEADER_ROWS).to_list()
+                cells = head_by(separator)["cells"].head(HEADER_ROWS).to_list()
                 found = find_header(separator, cells, contract)
                 header = max(header, found, key=lambda it: it.matches)
                 if header.matches == len(contract.columns):
@@ -54,7 +55,7 @@ class CsvReader:
         self._cells = dict.fromkeys(self._table.names, pl.String)
         self.schema = pl.Schema({**self._cells, FAULT: pl.String, RAW: pl.String, ROW: pl.Int64})
 
-        top = self._split(head, self.separator)
+        top = head_by(self.separator)
         self._preamble_bytes = int(top["bytes"].head(header.row).sum())
         # Where even headers and numbers are quoted, "" is the only way to write "nothing".
         written = top.slice(header.row - 1).filter(pl.col("cells").list.len() == len(self._cells))

@@ -46,7 +46,7 @@ def read_sheet(
     rows = header.grid.to_python(skip_empty_area=False, preserve_errors=True)[header.row :]
     cells = pl.DataFrame(
         {
-            name: [_spell(row[n], None if name in table.text_names else decimal) for row in rows]
+            name: _spelt([row[n] for row in rows], None if name in table.text_names else decimal)
             for n, name in enumerate(table.names)
         },
         schema=dict.fromkeys(table.names, pl.String),
@@ -69,9 +69,7 @@ def _best_header(book: Any, sheet: str | None, contract: Contract, where: str) -
     for name in [sheet] if sheet else book.sheet_names:
         grid = book.get_sheet_by_name(name, load_merged_cells=False)
         top = grid.to_python(skip_empty_area=False, nrows=HEADER_ROWS)
-        headers.append(
-            find_header(grid, ([_spell(cell, None) for cell in row] for row in top), contract)
-        )
+        headers.append(find_header(grid, (_spelt(row, None) for row in top), contract))
     best = max(headers, key=lambda header: header.matches)
     equals = [header.grid.name for header in headers if header.matches == best.matches]
     if best.matches and len(equals) > 1:
@@ -82,15 +80,13 @@ def _best_header(book: Any, sheet: str | None, contract: Contract, where: str) -
     return best
 
 
-def _spell(cell: object, decimal: str | None) -> str | None:
+def _spelt(cells: list[Any], decimal: str | None) -> list[str | None]:
     """`decimal` is the mark with which a number will be read, or None if it is to stay text."""
+    return [(cell or None) if type(cell) is str else _spell(cell, decimal) for cell in cells]
+
+
+def _spell(cell: object, decimal: str | None) -> str:
     match cell:
-        case str():
-            return cell or None
-        case bool():
-            return str(cell).upper()
-        case int():
-            return str(cell)
         case float() if cell.is_integer() and abs(cell) <= 2**53:
             return str(int(cell))
         case float():
@@ -100,4 +96,6 @@ def _spell(cell: object, decimal: str | None) -> str | None:
             return text.replace(".", decimal or ".")
         case date() | time():
             return cell.isoformat()
-    return str(getattr(cell, "value", cell))  # A formula's error, or a duration.
+        case bool():
+            return str(cell).upper()
+    return str(getattr(cell, "value", cell))  # An integer, a formula's error or a duration.
