@@ -58,23 +58,28 @@ def timed(function, *args, **options):
     return time.perf_counter() - began
 
 
+def costs(function, *args, **options):
+    """In seconds, and in seconds of processor time, which other work on the machine moves less."""
+    began = time.process_time()
+    return timed(function, *args, **options), time.process_time() - began
+
+
 def throughput(total=3_000_000):
     Path("in").mkdir()
     for start in range(0, total, BATCH_ROWS):
         rows(start, BATCH_ROWS).write_csv(f"in/{start:010}.csv")
     pl.scan_csv("in/*.csv", infer_schema=False).sink_csv("whole.csv")
     whole, streamed = [], []
-    for _ in range(5):
-        whole.append(timed(job(None).run, fresh_profile({"plugin": "csv", "path": "whole.csv"})))
+    for _ in range(3):
+        whole.append(costs(job(None).run, fresh_profile({"plugin": "csv", "path": "whole.csv"})))
         expected = pl.read_parquet("out/curated/")
         streamed.append(
-            timed(job(FILES).stream, fresh_profile(FOLDER), batch_files=1, until_idle=True)
+            costs(job(FILES).stream, fresh_profile(FOLDER), batch_files=1, until_idle=True)
         )
         assert pl.read_parquet("out/curated/").equals(expected)
-    print(
-        f"one batch {median(whole):.2f} s, batches of {BATCH_ROWS:,} rows {median(streamed):.2f} s"
-    )
-    print(f"throughput kept: {median(whole) / median(streamed):.0%}")
+    for at, clock in enumerate(("elapsed", "processor")):
+        one, many = (median(cost[at] for cost in runs) for runs in (whole, streamed))
+        print(f"{clock}: one batch {one:.2f} s, batches {many:.2f} s, throughput {one / many:.0%}")
 
 
 def latency(batches=100):
