@@ -143,7 +143,8 @@ class SqlSink(Sink):
         # A count that is off proves nothing: a trigger may skip the updates that change nothing.
         is_off = transaction.execute(f"SELECT count(*) FROM {_INCOMING}") != [(written,)]
         same_row = " AND ".join([same_key, *map(_same_text, others if is_off else ())])
-        if transaction.execute(f"{missing(same_row)} LIMIT 1"):
+        # With LIMIT, PostgreSQL would expect an early find, and choose a quadratic loop.
+        if transaction.execute(f"SELECT count(*) FROM ({missing(same_row)}) AS lost") != [(0,)]:
             raise dropped_rows(self.location)
 
 
