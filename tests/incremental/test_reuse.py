@@ -4,6 +4,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from orders_feed import Feed, order
 from support import customers, diagnostic
 from tailrace import Extract, Load, Param, Pipeline, Profile, Resource, Runtime, node
 
@@ -123,3 +124,11 @@ def test_what_is_kept_for_a_step_is_bounded():
         for number in range(20):
             runtime.run(step, number)
     assert len(list(Path(".tailrace/reuse").glob("*/*/"))) == 16
+
+
+def test_rows_that_failed_a_gate_are_not_kept():
+    answers = [[order(1)], [order(-1)]]
+    feed = Feed({"plugin": "function", "read": lambda: answers.pop()}, reuse=True)
+    assert not feed.run(raise_on_failure=False).success
+    feed.run()
+    assert feed.run().has_diagnostic(REUSED) and feed.ids == [1, 1]

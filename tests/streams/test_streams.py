@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
+import polars as pl
 import pytest
 import trio
 
@@ -173,10 +174,12 @@ def test_a_slow_sink_slows_the_source_and_cancelling_loses_nothing_that_was_take
     pulled, leads, threads = [], [], set()
 
     async def records():
+        record = {}
         for number in itertools.count(1):
             threads.add(threading.current_thread())
             pulled.append(number)
-            yield order(number)
+            record.update(order(number))
+            yield record
 
     feed = Feed(iterating(records))
     feed.on_second = lambda rows: leads.append(len(pulled) - rows["id"].min())
@@ -283,3 +286,42 @@ def test_late_rows_must_have_somewhere_to_go():
         raw = Extract[Order](asset="in", cursor=FILES, watermark=Watermark("at"))
 
     assert "Add a Load of raw.late" in str(Careless.validate(Feed(FOLDER).profile))
+
+
+@pytest.mark.parametrize(
+    ("plugin", "content"),
+    [
+        ("csv", b"id,when\n5,2026-01-01\n"),
+        ("csv", b""),
+        ("jsonl", b'{"id": 5}\n'),
+        ("jsonl", b"\x1f\x8b not gzip"),
+        ("parquet", b"PAR1 cut short"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_one_reject_and_does_not_block_the_stream(plugin, content):
+    Path("inbox").mkdir()
+    write = getattr(pl.DataFrame([order(1)]), f"write_{'ndjson' if plugin == 'jsonl' else plugin}")
+    write(f"inbox/b.{plugin}")
+    Path(f"inbox/a.{plugin}").write_bytes(content)
+    feed = Feed({**FOLDER, "plugin": plugin}, cursor=FILES)
+    assert not feed.run(raise_on_failure=False).success
+    feed.drain()
+    (reject,) = feed.bad.records
+    assert (feed.ids, Path(reject["source_file"]).stem) == ([1], "a")
+    assert "the whole file" in reject["reason"]
+
+
+def test_a_stream_starts_again_after_its_failed_batch_has_been_pruned():
+    faults = [ZeroDivisionError]
+
+    def before_read(context):
+        if faults:
+            raise faults.pop()
+
+    feed = Feed(FOLDER, cursor=FILES, before_read=before_read)
+    drop("a", 1)
+    assert not feed.drain(raise_on_failure=False).success
+    with Runtime() as runtime:
+        assert len(runtime.prune(failed=True)) == 2
+    feed.drain()
+    assert feed.ids == [1]

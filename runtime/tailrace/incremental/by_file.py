@@ -5,16 +5,19 @@ The mark names the loaded files that are still there, so it is no larger than th
 
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from tailrace.assets.base import FileInfo, Source
+from tailrace.assets.base import FileInfo, Notation, Scan, Source
 from tailrace.errors import PermanentError
 from tailrace.incremental.declarations import FileCursor
 from tailrace.incremental.marks import Mark
 from tailrace.incremental.readers import Haul, Reader, Size
-from tailrace_contracts import Contract
+from tailrace.rows.records import Malformed, tabulate
+from tailrace.rows.verdicts import Verdicts
+from tailrace_contracts import Contract, ContractError
 
 
 class FileReader(Reader):
@@ -30,6 +33,29 @@ class FileReader(Reader):
         return ready / size.files if ready or not new else None
 
     def take(self, mark: Mark, size: Size | None, scratch: Path) -> Haul:
+        return self._haul(mark, size, scratch, lambda file, to: file.read(self._contract, to))
+
+    def salvage(self, mark: Mark, size: Size, scratch: Path) -> Haul:
+        return self._haul(mark, size, scratch, self._read_or_reject)
+
+    def _read_or_reject(self, file: Source, scratch: Path) -> list[Scan]:
+        try:
+            scans = file.read(self._contract, scratch)
+            for _ in Verdicts(scans, self._contract).values().collect_batches():
+                pass  # A fault may lie anywhere in it.
+        except ContractError as error:
+            fault = Malformed(f"the whole file was passed over: {error}")
+            rejected = tabulate([fault], [b"null"], self._contract)
+            return [Scan(rejected.lazy(), file.location, notation=Notation(exact=True))]
+        return scans
+
+    def _haul(
+        self,
+        mark: Mark,
+        size: Size | None,
+        scratch: Path,
+        read: Callable[[Source, Path], list[Scan]],
+    ) -> Haul:
         present = self._source.files()
         new = self._new(mark, present)
         if size is None and not all(map(self._is_settled, new.values())):
@@ -49,7 +75,7 @@ class FileReader(Reader):
         for position, name in enumerate(chosen):
             source = self._source.partition(new[name].partition)
             files[name] = new[name].stamp, source.digest()
-            scans += source.read(self._contract, scratch / str(position))
+            scans += read(source, scratch / str(position))
         return Haul(scans, lambda valid: replace(mark, files=files))
 
     def _new(self, mark: Mark, present: dict[str, FileInfo]) -> dict[str, FileInfo]:

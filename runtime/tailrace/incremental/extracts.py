@@ -22,6 +22,7 @@ from tailrace.incremental.marks import Mark
 from tailrace.incremental.readers import Reader
 from tailrace.plan.model import RowWork
 from tailrace.rows.checkpoints import write
+from tailrace_contracts import ContractError
 
 
 def reader_for(work: RowWork, source: Source) -> Reader:
@@ -46,8 +47,15 @@ def read(activity: Activity, work: RowWork) -> Fields:
         else:
             source = run.assets.sources[step.asset or ""]
             reader = stack.enter_context(closing(reader_for(work, source)))
-        haul = reader.take(before, supply.size if supply else None, scratch)
-        checked = row_steps.check(activity, "result", haul.scans)
+        try:
+            haul = reader.take(before, supply.size if supply else None, scratch)
+            checked = row_steps.check(activity, "result", haul.scans)
+        except ContractError:
+            # A stream must get past a bad file. Finding which it is takes a second reading.
+            salvaged = reader.salvage(before, supply.size, scratch / "again") if supply else None
+            if salvaged is None:
+                raise
+            haul, checked = salvaged, row_steps.check(activity, "result", salvaged.scans)
         valid = rows.scan(run.checkpoints.fetch(checked.valid.path))
         outputs, watermark = {"result": checked}, before.watermark
         if work.watermark:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import datetime
+from hashlib import blake2b
 from typing import Self
 from urllib.parse import quote
 
@@ -15,6 +16,7 @@ from tailrace.log import Log, Move
 from tailrace.wording import counted
 
 CURSOR, HOLD = "cursor/", "hold/"  # What the names of their positions start with.
+_LONGEST_VALUE = 40  # Of a param, in a name.
 
 
 class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -56,7 +58,13 @@ class CursorInfo(msgspec.Struct, frozen=True, kw_only=True):
 def spelt(params: Mapping[str, object]) -> list[str]:
     """Each as NAME=VALUE, for use in a name or an id."""
     texts = {name: getattr(it, "isoformat", it.__str__)() for name, it in params.items()}
-    return [f"{name}={quote(text, safe=':+')}" for name, text in sorted(texts.items())]
+    return [f"{name}={_short(quote(text, safe=':+'))}" for name, text in sorted(texts.items())]
+
+
+def _short(text: str) -> str:
+    if len(text) <= _LONGEST_VALUE:
+        return text
+    return f"{text[: _LONGEST_VALUE // 2]}~{blake2b(text.encode(), digest_size=8).hexdigest()}"
 
 
 def holder_in(hold: str | None) -> str | None:

@@ -42,5 +42,9 @@ class Reader(ABC):
     def take(self, mark: Mark, size: Size | None, scratch: Path) -> Haul:
         """A batch or, without a size, all that is there."""
 
+    def salvage(self, mark: Mark, size: Size, scratch: Path) -> Haul | None:
+        """Like `take`, with one reject for each part that cannot be read at all."""
+        return None
+
     def close(self) -> None:  # noqa: B027
         """Take in nothing more."""

@@ -87,6 +87,11 @@ class _Shelf:
 
     def keep(self, key: Key, fields: Fields) -> None:
         entry = Entry(run_id=self._run.state.run_id, **fields)
+        step = self._task.step
+        for port, rows in entry.outputs.items():
+            are_taken = port in step.rejects_to or "on_invalid_data" in step.hooks
+            if rows.failed_gates or (rows.invalid_count and not are_taken):
+                return  # It is about to be refused, and the next attempt must be a real one.
         # Without room, or if another run has kept the same, this run is none the worse.
         with suppress(OSError), self._checkpoints.scratch() as scratch:
             for file in self._files_of(entry):

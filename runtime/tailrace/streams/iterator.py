@@ -154,7 +154,8 @@ class _IteratorReader(Reader):
                 if record is self:
                     return
                 with self._lock:
-                    self._buffer.append(record)
+                    # A copy, since an iterator may fill one dict again and again.
+                    self._buffer.append(record.copy() if type(record) is dict else record)
                     is_full = len(self._buffer) >= 2 * self._capacity
                     room = self._room = Future() if is_full else None
                 if room:

@@ -120,8 +120,11 @@ class Query:
         ledger = await self._ledger("batch")
         supply = Supply(self._open_readers(), Size(settings.batch_rows, settings.batch_files))
         try:
-            if await to_completion(ledger.current):  # The last process left it unfinished.
-                await self._run_batch(ledger, supply)
+            if left := await to_completion(ledger.current):  # By the last query.
+                if left.status == "succeeded" or left.remains is not None:
+                    await to_completion(ledger.advance)
+                else:
+                    await self._run_batch(ledger, supply)
             await to_completion(self._read_marks)
             while self._batches != settings.max_batches:
                 if cause := await self._wait_for_rows(supply):

@@ -7,7 +7,7 @@ contract does, the query stays as it is.
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
@@ -72,12 +72,11 @@ def _in_sqlite(name: str, column: Column, low: Any, probe: Probe) -> Ordered | N
         exact = low is None or isinstance(low, int | float)
         return name, f":{_LOW}", low if exact else float(low) - abs(float(low)) * 1e-9
     # Text that julianday() cannot read, and the contract can, would be out of order.
-    if len(probe("1 AS one", f"WHERE {name} NOT NULL AND julianday({name}) IS NULL LIMIT 1")):
+    odd = f"typeof({name}) != 'text' OR julianday({name}) IS NULL"
+    if len(probe("1 AS one", f"WHERE {name} NOT NULL AND ({odd}) LIMIT 1")):
         return None
-    if isinstance(low, datetime):
-        # Text with no offset is in the contract's zone, and julianday() takes it for UTC.
-        readings = (_local(low, column), low.astimezone(UTC) if low.tzinfo else low)
-        low = min(it.replace(tzinfo=None) for it in readings)
+    if column.shape.zone not in (None, "UTC"):  # It takes text with no offset to be in UTC.
+        return None
     return f"julianday({name})", f"julianday(:{_LOW}) - 2e-8", low  # It rounds to a millisecond.
 
 
@@ -89,11 +88,8 @@ def _in_postgresql(name: str, column: Column, low: Any, probe: Probe) -> Ordered
     if not kind.startswith(("timestamp", "date")):
         return None
     if isinstance(low, datetime) and kind != "timestamp with time zone":
-        low = _local(low, column).replace(tzinfo=None)
+        zone = column.shape.zone
+        low = (low.astimezone(ZoneInfo(zone)) if zone else low).replace(tzinfo=None)
     elif isinstance(low, date) and kind == "timestamp with time zone":
         low -= timedelta(0 if getattr(low, "tzinfo", None) else 1)  # The session's zone applies.
     return name, f":{_LOW}", low
-
-
-def _local(moment: datetime, column: Column) -> datetime:
-    return moment.astimezone(ZoneInfo(column.shape.zone)) if column.shape.zone else moment
