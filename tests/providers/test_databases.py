@@ -13,9 +13,9 @@ from sqlalchemy.orm import Session
 
 from servers import PASSWORD
 from tailrace import inbox
-from tailrace.whereabouts import CURRENT, Current
 from tailrace.errors import ConfigurationError
 from tailrace.providers import redis, sql
+from tailrace.whereabouts import CURRENT, Current
 
 open_sql = contextmanager(sql.sql)
 

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 import pytest
 
 from servers import free_port
-from tailrace.whereabouts import CURRENT, Current
 from tailrace.errors import ConfigurationError, PermanentError, TransientError
 from tailrace.providers import http, webhook
 from tailrace.secrets import Secret
+from tailrace.whereabouts import CURRENT, Current
 
 open_http = contextmanager(http.http)
 open_webhook = contextmanager(webhook.webhook_notifications)

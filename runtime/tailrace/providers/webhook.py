@@ -6,13 +6,13 @@ from contextvars import ContextVar
 from functools import partial
 from threading import Lock
 
-from tailrace.whereabouts import CURRENT, Current
 from tailrace.errors import ConfigurationError, PermanentError, TransientError
 from tailrace.extras import require
 from tailrace.providers.http import HttpClient, host_of, parse_url
 from tailrace.providers.notifications import NotificationClient
 from tailrace.providers.support import capable_of, done, in_coroutine, in_thread
 from tailrace.secrets import mask
+from tailrace.whereabouts import CURRENT, Current
 
 require("httpx", "http")
 
