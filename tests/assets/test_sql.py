@@ -263,16 +263,16 @@ def test_a_location_holds_no_credential(url):
 @pytest.mark.parametrize(
     ("url", "error"),
     [
-        (f"postgresql://me:marker@127.0.0.1:{free_port()}/db", ConnectionError),
-        ("postgresql://me:%marker@127.0.0.1:5/db", ConfigurationError),
-        ("postgresql://me:a@marker@127.0.0.1:5/db", ConfigurationError),
-        ("postgresql://me:marker/a@127.0.0.1:5/db", ConfigurationError),
-        ("mysql://me:marker@127.0.0.1:5/db", ConfigurationError),
+        ("postgresql://me:marker@127.0.0.1:PORT/db", ConnectionError),
+        ("postgresql://me:%marker@127.0.0.1:PORT/db", ConfigurationError),
+        ("postgresql://me:a@marker@127.0.0.1:PORT/db", ConfigurationError),
+        ("postgresql://me:marker/a@127.0.0.1:PORT/db", ConfigurationError),
+        ("mysql://me:marker@127.0.0.1:PORT/db", ConfigurationError),
     ],
 )
 def test_a_database_out_of_reach_is_explained_without_its_password(url, error):
     with pytest.raises(error) as raised:
-        write(table(url), people(1))
+        write(table(url.replace("PORT", str(free_port()))), people(1))
     assert "marker" not in "".join(traceback.format_exception(raised.value))
 
 
