@@ -71,16 +71,18 @@ def published():
 
 
 def kill_a_stream(source, cursor, send, kills, seed=0):
-    random, sent = Random(seed), []
+    random, sent, patience, before = Random(seed), [], 0.2, 0
     with TemporaryDirectory() as folder, chdir(folder):
         for _ in range(kills):
             for _ in range(3):
                 ids = [n if n % 6 else -n for n in range(len(sent) + 1, len(sent) + 6)]
                 send([order(n, abs(n) // 10) for n in ids])
                 sent += ids
-            live(folder, source, cursor, random.uniform(0.001, 0.3))
+            live(folder, source, cursor, random.uniform(0.001, patience))
+            # So that kills land all over a batch, however fast the machine is.
+            before, earlier = len(published()["parts"]), before
+            patience *= 0.9 if before > earlier else 1.4
             assert all(len(ids) == len(set(ids)) for ids in published().values()), "A row repeats."
-        before = len(published()["parts"])
         live(folder, source, cursor, None)
         good, bad = [n for n in sent if n > 0], sorted(n for n in sent if n < 0)
         assert published() == {"parts": good, "table": good, "rejects": bad}

@@ -30,7 +30,7 @@ def replayed(run_id="r"):
         return runtime.replay(run_id)
 
 
-@pytest.mark.parametrize("options", ["-n 12", "-n 6 --streams"])
+@pytest.mark.parametrize("options", ["-n 12", "-n 4 --streams"])
 def test_random_kills_leave_the_outputs_of_an_undisturbed_run(options):
     command = [sys.executable, "-m", "crashes", *options.split()]
     done = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True)

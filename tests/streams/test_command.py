@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -69,9 +70,12 @@ def test_a_signal_lets_the_batch_finish(mid_batch, number):
     assert number.name in progress and "on_query_terminated None" in progress
 
 
-def test_after_a_kill_the_next_start_tells_of_the_crash_and_finishes_the_batch(mid_batch):
-    mid_batch.kill()
-    mid_batch.wait()
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT], ids=["kill", "Ctrl-C twice"])
+def test_after_a_crash_the_next_start_tells_of_it_and_finishes_the_batch(mid_batch, number):
+    while mid_batch.poll() is None:
+        mid_batch.send_signal(number)
+        with suppress(subprocess.TimeoutExpired):
+            mid_batch.wait(0.3)
     Path("hold").unlink()
     again = start("--until-idle")
     assert again.communicate(timeout=60)[0].splitlines() == [

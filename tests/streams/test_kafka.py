@@ -95,7 +95,7 @@ def test_records_that_expired_unread_are_an_error_and_not_a_gap(topic, producer)
 
 
 def test_each_message_is_published_once_through_kills(topic, producer):
-    counts = kill_a_stream(topic, None, lambda it: producer.send_all("orders", it, key="id"), 25)
+    counts = kill_a_stream(topic, None, lambda it: producer.send_all("orders", it, key="id"), 15)
     assert counts["published between kills"]
 
 

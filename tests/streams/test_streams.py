@@ -181,7 +181,7 @@ def test_a_slow_sink_slows_the_source_and_cancelling_loses_nothing_that_was_take
             record.update(order(number))
             yield record
 
-    feed = Feed(iterating(records))
+    feed = Feed(iterating(records), execution={"grace_seconds": 0.001})
     feed.on_second = lambda rows: leads.append(len(pulled) - rows["id"].min())
 
     async def on_asyncio():

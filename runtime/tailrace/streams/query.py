@@ -55,6 +55,7 @@ class Query:
         self._settings = parse_options(Settings, dict(options), "stream()")
         planning.check(plan)
         self._plan = plan
+        self._fleeting = [it.id for it in plan.cursors if it.rows and not it.rows.replayable]
         self._batches = 0
         self._last: RunResult[Any] | None = None
         self._marks: dict[str, Mark] = {}
@@ -198,21 +199,22 @@ class Query:
 
     async def _flush(self, ledger: Ledger, supply: Supply) -> None:
         """Publish what has been taken from sources that will not give it again."""
-        fleeting = [it.id for it in self._plan.cursors if it.rows and not it.rows.replayable]
-        for step_id in fleeting:
+        for step_id in self._fleeting:
             await to_completion(supply.readers[step_id].close)
         while (
             (self._last is None or self._last.success)
             and not self._control.aborted
-            and any(self._fullness(supply, step_id) for step_id in fleeting)
+            and any(self._fullness(supply, step_id) for step_id in self._fleeting)
         ):
             await self._run_batch(ledger, supply)
 
-    async def _run_batch(self, ledger: Ledger, supply: Supply) -> None:
+    async def _run_batch(self, ledger: Ledger, supply: Supply, *, again: bool = False) -> None:
         control = self._batch_control = Control()
         if self._control.aborted:
             return
-        grace, error = self._plan.profile.execution.grace_seconds, None
+        # Giving up on a batch would lose what waits behind it, if that cannot be read again.
+        grace = inf if self._fleeting else self._plan.profile.execution.grace_seconds
+        error = None
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._once_stopping, grace, lambda: control.follow(self._control))
             try:
@@ -227,9 +229,12 @@ class Query:
         if self._last.success:
             self._batches += 1
             await to_completion(self._move_on, ledger)
-        # Ctrl-C also reaches the query that polars is running, which is no fault of the batch.
-        elif self._last.status == "failed" and _error_of(self._last).type != "KeyboardInterrupt":
-            raise Failure(_error_of(self._last))
+        elif self._last.status == "failed":
+            fault = _error_of(self._last)
+            if fault.type != "KeyboardInterrupt" or again:
+                raise Failure(fault)
+            # Ctrl-C also ends whatever polars is computing, which is no fault of the batch.
+            await self._run_batch(ledger, supply, again=True)
         else:  # It was cancelled, and the next start finishes it.
             self._control.cancel(f"run {self._last.run_id} was cancelled")
             self._stopping.set()

@@ -48,6 +48,6 @@ class StreamResult(Struct, frozen=True, kw_only=True):
         return self.query.value if self.success else None
 
     def raise_for_failure(self) -> None:
-        if not self.success and self.last_batch and self.last_batch.status == "failed":
+        if self.last_batch and self.last_batch.status == "failed":
             self.last_batch.raise_for_failure()
         self.query.raise_for_failure()
