@@ -70,7 +70,12 @@ def test_ten_thousand_rejects_all_arrive(bench):
 def test_a_large_checkpoint_is_read_whole_and_in_order(bench, monkeypatch, suffix):
     monkeypatch.setattr("tailrace.rows.checkpoints.SLICE_BYTES", 1_000)
     frame = pl.DataFrame({"id": range(1, 5_004), "email": "a"})
-    assert rows.scan(bench.write(frame, suffix)).collect().equals(frame)
+    stored = rows.scan(bench.write(frame, suffix))
+    assert stored.collect().equals(frame)
+    # Either would hold the whole file in memory.
+    plan = stored.group_by("email").len().explain()
+    assert "CACHE" not in plan
+    assert "UNION[maintain_order: true]" in plan
 
 
 def test_lazy_and_eager_frames_get_the_same_verdicts(bench):

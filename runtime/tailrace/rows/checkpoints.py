@@ -60,14 +60,9 @@ def write(frames: dict[Path, pl.LazyFrame]) -> None:
 
 def tally(valid: Path, invalid: Path, gates: Sequence[Gate]) -> Tally:
     firsts = pl.col("source_file", "source_row", "reason").first()
-    counted, by_code = pl.collect_all(
-        [
-            scan(valid).select(pl.len()),
-            scan(invalid).group_by("reason_code").agg(pl.len(), firsts).sort("reason_code"),
-        ],
-        engine="streaming",
-    )
-    return judge(counted.item(), by_code.rows(), gates, partial(_try_condition, valid))
+    by_code = scan(invalid).group_by("reason_code").agg(pl.len(), firsts).sort("reason_code")
+    found = by_code.collect(engine="streaming").rows()
+    return judge(_height(valid), found, gates, partial(_try_condition, valid))
 
 
 def judge(
@@ -108,18 +103,39 @@ def scan(path: Path) -> pl.LazyFrame:
     if path.suffix == partitions.SUFFIX:
         parts = [*map(scan, partitions.files_of(path))]
         return pl.concat(part.cast(parts[0].collect_schema()) for part in parts)
-    whole, slices = _open(path), path.stat().st_size // SLICE_BYTES
+    slices = path.stat().st_size // SLICE_BYTES
     if slices < 2:
-        return whole
+        return _open(path)
     # polars reads ahead by up to a sixteenth of the machine's memory, but not past a slice's end.
-    height = whole.select(pl.len()).collect().item()
+    height = _height(path)
     step = height // slices + 1
-    return pl.concat(whole.slice(start, step) for start in range(0, height, step))
+    # Scans that were alike would be merged into one, and kept whole in memory.
+    parts = [_open(path, start + step).slice(start) for start in range(0, height, step)]
+    # For a query that needs no order, such as a sum, polars would read all the slices at once.
+    # It cannot know that this function needs none.
+    return pl.concat(parts).map_batches(
+        _unchanged,
+        streamable=True,
+        predicate_pushdown=True,
+        projection_pushdown=True,
+        slice_pushdown=True,
+        validate_output_schema=False,
+    )
 
 
-def _open(path: Path) -> pl.LazyFrame:
+def _unchanged(batch: pl.DataFrame) -> pl.DataFrame:
+    return batch
+
+
+def _height(path: Path) -> int:
+    if path.suffix == partitions.SUFFIX:
+        return sum(map(_height, partitions.files_of(path)))
+    return int(_open(path).select(pl.len()).collect().item())
+
+
+def _open(path: Path, rows: int | None = None) -> pl.LazyFrame:
     scanner = pl.scan_parquet if path.suffix == ".parquet" else pl.scan_ipc
-    return scanner(path, glob=False, hive_partitioning=False)
+    return scanner(path, n_rows=rows, glob=False, hive_partitioning=False)
 
 
 def _sink(frame: pl.LazyFrame, path: Path) -> pl.LazyFrame:
