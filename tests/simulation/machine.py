@@ -8,7 +8,7 @@ import trio
 from tailrace import LogError, RunRefused
 from tailrace.engine.clock import Clock
 from tailrace.engine.threads import Workers
-from tailrace.log import RunRecord
+from tailrace.log import Log, RunRecord
 
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -20,7 +20,7 @@ class Crash(LogError):
 class Disk:
     """The log of one run. It can end at any event, and lose all that was not synced."""
 
-    is_remote = False
+    try_append = Log.try_append
 
     def format(self):
         self.events, self.synced = [], 0

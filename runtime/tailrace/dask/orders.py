@@ -21,7 +21,7 @@ from tailrace.engine.activity import Activity
 from tailrace.engine.run import Run
 from tailrace.errors import ConfigurationError
 from tailrace.plan.assets import placeholders
-from tailrace.plan.code import innermost
+from tailrace.plan.code import Reach, innermost
 from tailrace.plan.model import Binding, Plan, PlannedStep
 from tailrace.plan.signatures import Parameter
 from tailrace.profile import AsyncLibrary, Execution
@@ -118,7 +118,7 @@ def _pack_kit(plan: Plan, planned: PlannedStep) -> bytes:
         },
         execution=plan.profile.execution,
         async_library=plan.async_library,
-        fingerprint=call.reach.fingerprint if call and by_name else None,
+        fingerprint=Reach(call.function).fingerprint if call and by_name else None,
     )
     try:
         return packing.pack(kit)

@@ -108,10 +108,8 @@ class Supervisor:
         events, self._uncommitted = self._uncommitted, []
         log, holds = self._run.log, self._run.holds
         moves = holds.moves(self._state) if holds else ()
-        if log.is_remote:
+        if not await log.try_append(events, moves):
             await to_completion(log.append, events, moves)
-        else:
-            log.append(events, moves)  # Quicker than the hop to a thread.
         self._run.events += events
         if self._observers:
             self._tell(lambda observer: observer.committed(self._state, events))

@@ -66,9 +66,6 @@ class RunTaken(RunRefused, LogError):
 
 
 class Log(ABC):
-    is_remote = False
-    """Whether an append waits on a network, and so must be kept off the event loop."""
-
     @abstractmethod
     def claim(self, run_id: str) -> RunRecord | None:
         """Become the run's one owner until `release` or this process dies. None: it is new.
@@ -87,11 +84,12 @@ class Log(ABC):
         """
 
     async def try_append(self, events: Sequence[Event], moves: Sequence[Move] = ()) -> bool:
-        """Append from trio, which spares a remote log the hop to a thread. It never blocks.
+        """Append from trio, and spare the hop to a thread. It must not block on a network.
 
         After False, the events may or may not be committed, and `append` must settle that.
         """
-        return False
+        self.append(events, moves)
+        return True
 
     def fence(self, run_id: str) -> AbstractContextManager[object]:
         """Raise LogError if the run has been taken over, and allow no takeover within the block.
