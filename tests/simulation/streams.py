@@ -23,7 +23,7 @@ from tailrace.core.hooks import BATCH_HOOKS, QUERY_HOOKS
 from tailrace.engine import checkpoints
 from tailrace.engine.clock import CLOCK
 from tailrace.engine.threads import WORKERS
-from tailrace.log import Position, PositionMoved, RunRecord
+from tailrace.log import Log, Position, PositionMoved, RunRecord
 
 LOOK_BACK = 10  # In minutes.
 
@@ -31,7 +31,7 @@ LOOK_BACK = 10  # In minutes.
 class Journal:
     """A log of many runs, as a list of commits. It can end at any, and lose the unsynced."""
 
-    is_remote = False
+    try_append = Log.try_append
 
     def __init__(self):
         self.commits, self.synced = [], 0

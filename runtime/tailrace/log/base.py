@@ -66,6 +66,9 @@ class RunTaken(RunRefused, LogError):
 
 
 class Log(ABC):
+    is_remote = False
+    """Whether it is on a server, rather than in the state folder."""
+
     @abstractmethod
     def claim(self, run_id: str) -> RunRecord | None:
         """Become the run's one owner until `release` or this process dies. None: it is new.

@@ -60,6 +60,8 @@ _BYTEA = 17
 
 
 class PostgresqlLog(Log):
+    is_remote = True
+
     def __init__(self, url: str, timeout_seconds: float = 30, *, read_only: bool = False) -> None:
         self._sessions = Sessions(url, timeout_seconds, read_only=read_only)
         self._execute = self._sessions.execute
