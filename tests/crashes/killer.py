@@ -39,20 +39,19 @@ def live(folder, run_id, seconds):
 
 
 def kill_many(kills, seed=0):
-    random, counts, lifespan = Random(seed), Counter(), None
+    random, counts, lifespan = Random(seed), Counter(), 10
     while counts["kills"] < kills:
         with TemporaryDirectory() as folder:
             run_id = os.urandom(8).hex()
             victim.prepare(folder)
-            if lifespan is None:
-                lifespan = live(folder, run_id, 100)
-            else:
-                patience = lifespan
-                while not live(folder, run_id, random.uniform(0, patience)):
-                    counts["kills"] += 1
-                    patience *= 1.1
-                    partial = [it for it in victim.published(folder).values() if it != victim.GOOD]
-                    assert not partial, "A reader saw part of an output, or one twice."
+            patience, kills_before = lifespan, counts["kills"]
+            while not (seconds := live(folder, run_id, random.uniform(0, patience))):
+                counts["kills"] += 1
+                patience *= 1.1
+                partial = [it for it in victim.published(folder).values() if it != victim.GOOD]
+                assert not partial, "A reader saw part of an output, or one twice."
+            if counts["kills"] == kills_before:
+                lifespan = seconds  # Of a whole run, so that the next kills are spread over one.
             victim.check_finished(folder)
             profile = Profile(state=f"{folder}/.tailrace", log=os.environ.get("CRASH_LOG"))
             with Runtime(profile) as runtime:
