@@ -1,12 +1,13 @@
 """Lazy frames over batches that pass through Python."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from queue import Queue
-from threading import Event
+from threading import Thread
 
 import polars as pl
 from polars.io.plugins import register_io_source
+
+Branch = Callable[[pl.LazyFrame], object]
 
 # Sharing a subexpression lifts it out of its `when` branch, and then every row pays for it.
 KEEP_BRANCHES = pl.QueryOptFlags(comm_subexpr_elim=False)
@@ -31,50 +32,64 @@ def frame_of(batches: Callable[[], Iterator[pl.DataFrame]], schema: pl.Schema) -
     return register_io_source(source, schema=schema)
 
 
-def fork(frame: pl.LazyFrame, *branches: Callable[[pl.LazyFrame], object]) -> None:
+def fork(frame: pl.LazyFrame, *branches: Branch) -> None:
     """Compute a frame once for several branches, each of which runs one query on it.
 
     The slowest branch sets the pace. polars' own fork, `cache`, would keep reading, and hold in
     memory all that a stalled writer has not taken.
     """
-    schema, failed, gathered = frame.collect_schema(), Event(), pl.DataFrame()
-    queues = [Queue[pl.DataFrame | None](maxsize=1) for _ in branches]
-
-    def follow(branch: Callable[[pl.LazyFrame], object], queue: Queue[pl.DataFrame | None]) -> None:
-        try:
-            branch(frame_of(lambda: _taken_from(queue), schema))
-        except BaseException:
-            failed.set()
-            raise
-        finally:
-            for _ in _taken_from(queue):
-                pass  # Or `offer` would wait for ever.
-
-    def offer(batch: pl.DataFrame | None) -> None:
-        for queue in queues:
-            queue.put(batch)
+    schema, gathered = frame.collect_schema(), pl.DataFrame()
+    followers: list[_Follower] = []
 
     def gather(batch: pl.DataFrame) -> bool:
         nonlocal gathered
         gathered = gathered.vstack(batch) if gathered.height else batch
         if gathered.estimated_size() >= _BATCH_BYTES:
-            offer(gathered)
+            if not followers:
+                followers.extend(_Follower(branch, schema) for branch in branches)
+            for follower in followers:
+                follower.queue.put(gathered)
             gathered = pl.DataFrame()
-        return failed.is_set()  # True stops the query.
+        return any(follower.error for follower in followers)  # True stops the query.
 
-    with ThreadPoolExecutor(len(branches), "tailrace-branch") as threads:
-        followers = [threads.submit(follow, *it) for it in zip(branches, queues, strict=True)]
-        try:
-            frame.sink_batches(gather, engine="streaming", optimizations=KEEP_BRANCHES)
-            if gathered.height:
-                offer(gathered)
-        finally:
-            offer(None)
+    try:
+        frame.sink_batches(gather, engine="streaming", optimizations=KEEP_BRANCHES)
+    finally:
+        for follower in followers:
+            follower.finish(gathered)
+    if not followers:  # So few rows are not worth threads.
+        for branch in branches:
+            branch(gathered.lazy() if gathered.height else pl.LazyFrame(schema=schema))
     for follower in followers:
-        follower.result()
+        if follower.error:
+            raise follower.error
 
 
-def _taken_from(queue: Queue[pl.DataFrame | None]) -> Iterator[pl.DataFrame]:
-    while (batch := queue.get()) is not None:
-        yield batch
-    queue.put(None)  # The end stays, for whoever looks next.
+class _Follower:
+    """Runs a branch in a thread, on the batches that are put in its queue."""
+
+    def __init__(self, branch: Branch, schema: pl.Schema) -> None:
+        self.queue = Queue[pl.DataFrame | None](maxsize=1)
+        self.error: BaseException | None = None
+        frame = frame_of(self._batches, schema)
+        self._thread = Thread(target=self._run, args=(branch, frame), daemon=True)
+        self._thread.start()
+
+    def finish(self, last: pl.DataFrame) -> None:
+        if last.height:
+            self.queue.put(last)
+        self.queue.put(None)
+        self._thread.join()
+
+    def _run(self, branch: Branch, frame: pl.LazyFrame) -> None:
+        try:
+            branch(frame)
+        except BaseException as error:
+            self.error = error
+        for _ in self._batches():
+            pass  # Or whoever fills the queue would wait for ever.
+
+    def _batches(self) -> Iterator[pl.DataFrame]:
+        while (batch := self.queue.get()) is not None:
+            yield batch
+        self.queue.put(None)  # The end stays, for whoever looks next.
