@@ -106,7 +106,9 @@ class Codec(msgspec.Struct, frozen=True):
         from tailrace.assets.joining import joiner
 
         stored = delivery.frame.drop(omitted)
-        self.format.write(stored.head(1), scratch / "sample")
+        # Text may need a row to show its columns. Reading one from Parquet decodes a whole group.
+        sample = stored.clear() if self.suffix in (".parquet", ".arrow") else stored.head(1)
+        self.format.write(sample, scratch / "sample")
         with joiner(self.format, scratch, location) as files:
             order = files.order(held, scratch / "sample")
         if order is None:
