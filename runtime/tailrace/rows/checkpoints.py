@@ -18,7 +18,8 @@ from tailrace_contracts.gates import ExpressionGate
 
 ZSTD_LEVEL = 1  # On tables it packs as tightly as the default, 3, in two thirds of the time.
 # Writers and readers hold several batches at each stage, so their size decides the peak of memory.
-_ARROW_BATCH_CELLS = 100_000
+# But every scan of an Arrow file maps a page or more of each batch, so they cannot be tiny either.
+_ARROW_BATCH_CELLS = 400_000
 _ROW_GROUP_CELLS = 600_000
 SLICE_BYTES = 48 << 20
 # Like KEEP_BRANCHES, and a filter stays in the engine, where it is faster than in a Python source.
