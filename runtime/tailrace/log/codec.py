@@ -1,5 +1,6 @@
 """Events as checksummed JSON, in the log and in exported JSON Lines."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from operator import itemgetter
@@ -13,6 +14,7 @@ from tailrace.core.replay import ReplayError
 from tailrace.errors import LogError
 
 FORMAT_VERSION = 1
+_EDITED = "it has been edited or damaged since it was written."
 
 encode = msgspec.json.Encoder().encode
 _decoder = msgspec.json.Decoder(Union[EVENT_TYPES])  # noqa: UP007
@@ -29,7 +31,7 @@ def decode(run_id: str, rows: Sequence[tuple[int, bytes, int]]) -> list[Event]:
 
 def _decode_one(run_id: str, seq: int, body: bytes, checksum: int) -> Event:
     if crc32(body) != checksum:
-        raise ReplayError(run_id, seq, "it has been edited or damaged since it was written.")
+        raise ReplayError(run_id, seq, _EDITED)
     try:
         return _decoder.decode(body)  # type: ignore[no-any-return]
     except msgspec.DecodeError as error:
@@ -53,12 +55,11 @@ def to_lines(events: Iterable[Event]) -> Iterator[bytes]:
     """One object a line: the event, with its format and checksum added."""
     for event in events:
         body = encode(event)
-        yield b'%s,"format":%d,"crc32":%d}\n' % (body[:-1], FORMAT_VERSION, crc32(body))
+        yield b'%s,"format":%d,"crc32":%d}\n' % (body[:-1], FORMAT_VERSION, _of_content(body))
 
 
 def from_lines(lines: Iterable[bytes], name: str) -> list[Event]:
-    """The checksum is of the event, not of the line, so reformatting a file does no harm."""
-    rows, run_id = [], ""
+    events = []
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -73,11 +74,17 @@ def from_lines(lines: Iterable[bytes], name: str) -> list[Event]:
                 f"Line {number} of {name} is not an exported event ({error}). "
                 "Write such a file with `tailrace events ID --export FILE`."
             ) from None
-        run_id = run_id or event.run_id
-        rows.append((event.seq, encode(event), checksum))
-    if not rows:
+        if _of_content(encode(fields)) != checksum:
+            raise ReplayError(event.run_id, event.seq, _EDITED)
+        events.append(event)
+    if not events:
         raise LogError(f"{name} holds no events.")
-    return decode(run_id, rows)  # type: ignore[arg-type]
+    return events
+
+
+def _of_content(body: bytes) -> int:
+    """A checksum that stays the same if a tool reorders the keys, or writes 5.0 as 5."""
+    return crc32(msgspec.json.encode(json.loads(body, parse_int=float), order="sorted"))
 
 
 def newer_format(name: object, version: object) -> LogError:
