@@ -84,6 +84,12 @@ class Simulation:
             except RunRefused as refusal:
                 named = re.findall(r"step '(\w+)' is out of date", str(refusal))
                 decisions = self.decide(decisions, named, stale=True)
+                for step_id in re.findall(r"items of step '(\w+)' may no longer", str(refusal)):
+                    # Its work cannot be kept, so the operator undoes it.
+                    for task in [it for it in self.world.effects if it[0] == step_id]:
+                        del self.world.effects[task]
+                    decisions["assume_done"].remove(step_id)
+                    decisions.setdefault("rerun", []).append(step_id)
                 continue
             decisions = {}
             if result and result.success:
