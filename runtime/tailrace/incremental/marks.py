@@ -32,8 +32,10 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     floor: str | None = None
     identity: tuple[str, ...] = ()  # The columns that those digests are of.
     seen: dict[str, list[str]] = {}  # By value. Under "" are the rows whose value is unreadable.
+    selection: str | None = None  # A digest of the query, if the source has one.
 
     files: dict[str, tuple[str, str]] = {}  # By name, the stamp and the digest.
+    vacated: tuple[str, ...] = ()  # Those of the names under which another stamp is a new file.
     offsets: dict[str, int] = {}  # By partition, the next to read.
 
     @classmethod
