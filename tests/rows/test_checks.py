@@ -15,7 +15,7 @@ from pydantic import Field
 
 from tailrace import rows
 from tailrace.assets.base import Scan
-from tailrace.rows.streams import fork, frame_of
+from tailrace.rows.streams import Branch, fork, frame_of
 from tailrace_contracts import (
     Alias,
     ContractError,
@@ -295,9 +295,10 @@ def endless(read):
     batch = pl.DataFrame({"id": 1, "email": ["x" * 1000] * 5_000})
 
     def batches():
-        while True:
+        for _ in range(400):
             read.append(batch.height)
             yield batch
+        raise AssertionError("Nothing stopped the reading.")
 
     return frame_of(batches, batch.schema)
 
@@ -322,6 +323,9 @@ def test_a_slow_branch_holds_back_the_source():
         frame.sink_batches(take, chunk_size=5_000)
         raise EOFError
 
+    def quick(frame):
+        frame.select(pl.len()).collect()
+
     with pytest.raises(EOFError):
-        fork(endless(read), slow, lambda frame: frame.select(pl.len()).collect())
+        fork(endless(read), *(Branch(lambda batch: batch, run) for run in (slow, quick)))
     assert max(leads) < 50 + 25 * pl.thread_pool_size()

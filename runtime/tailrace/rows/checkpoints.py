@@ -11,7 +11,7 @@ import polars as pl
 from tailrace import partitions
 from tailrace.assets.base import Scan
 from tailrace.rows.faults import with_condition
-from tailrace.rows.streams import fork
+from tailrace.rows.streams import Branch, fork
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract, Gate
 from tailrace_contracts.gates import ExpressionGate
@@ -48,8 +48,8 @@ def check(
     verdicts = Verdicts(scans, contract)
     fork(
         verdicts.judged,
-        lambda judged: write({valid_to: verdicts.valid_of(judged)}),
-        lambda judged: write({invalid_to: verdicts.rejects_of(judged)}),
+        Branch(verdicts.valid_in, lambda rows: write({valid_to: rows})),
+        Branch(verdicts.rejected_in, lambda rows: write({invalid_to: verdicts.explained(rows)})),
     )
     return tally(valid_to, invalid_to, gates)
 

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator
 from queue import Queue
 from threading import Thread
+from typing import NamedTuple
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
-Branch = Callable[[pl.LazyFrame], object]
-
 # Sharing a subexpression lifts it out of its `when` branch, and then every row pays for it.
 KEEP_BRANCHES = pl.QueryOptFlags(comm_subexpr_elim=False)
 _BATCH_BYTES = 4 << 20  # Smaller ones are gathered, as each costs a round through Python.
+_MOST_PIECES = 32  # A few rows can keep the text of their whole batch in memory.
 
 
 def frame_of(batches: Callable[[], Iterator[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:
@@ -32,64 +32,88 @@ def frame_of(batches: Callable[[], Iterator[pl.DataFrame]], schema: pl.Schema) -
     return register_io_source(source, schema=schema)
 
 
+class Branch(NamedTuple):
+    pick: Callable[[pl.DataFrame], pl.DataFrame]  # Its share of a batch.
+    run: Callable[[pl.LazyFrame], object]  # One query, on all that it has picked.
+
+
 def fork(frame: pl.LazyFrame, *branches: Branch) -> None:
-    """Compute a frame once for several branches, each of which runs one query on it.
+    """Compute a frame once for several branches.
 
     The slowest branch sets the pace. polars' own fork, `cache`, would keep reading, and hold in
     memory all that a stalled writer has not taken.
     """
-    schema, gathered = frame.collect_schema(), pl.DataFrame()
-    followers: list[_Follower] = []
+    nothing = frame.collect_schema().to_frame()
+    followers = [_Follower(branch, branch.pick(nothing)) for branch in branches]
 
-    def gather(batch: pl.DataFrame) -> bool:
-        nonlocal gathered
-        gathered = gathered.vstack(batch) if gathered.height else batch
-        if gathered.estimated_size() >= _BATCH_BYTES:
-            if not followers:
-                followers.extend(_Follower(branch, schema) for branch in branches)
-            for follower in followers:
-                follower.queue.put(gathered)
-            gathered = pl.DataFrame()
+    def share(batch: pl.DataFrame) -> bool:
+        for follower in followers:
+            follower.gather(batch)
+        if any(follower.is_full for follower in followers):
+            for follower in followers:  # Each starts now, so that one which cannot is soon known.
+                follower.go_on()
         return any(follower.error for follower in followers)  # True stops the query.
 
     try:
-        frame.sink_batches(gather, engine="streaming", optimizations=KEEP_BRANCHES)
+        frame.sink_batches(share, engine="streaming", optimizations=KEEP_BRANCHES)
+        for follower in followers:
+            follower.finish()
     finally:
         for follower in followers:
-            follower.finish(gathered)
-    if not followers:  # So few rows are not worth threads.
-        for branch in branches:
-            branch(gathered.lazy() if gathered.height else pl.LazyFrame(schema=schema))
+            follower.join()
     for follower in followers:
         if follower.error:
             raise follower.error
 
 
 class _Follower:
-    """Runs a branch in a thread, on the batches that are put in its queue."""
+    """Gathers a branch's rows. Once they are many, it runs the branch in a thread."""
 
-    def __init__(self, branch: Branch, schema: pl.Schema) -> None:
-        self.queue = Queue[pl.DataFrame | None](maxsize=1)
+    def __init__(self, branch: Branch, nothing: pl.DataFrame) -> None:
         self.error: BaseException | None = None
-        frame = frame_of(self._batches, schema)
-        self._thread = Thread(target=self._run, args=(branch, frame), daemon=True)
-        self._thread.start()
+        self._branch = branch
+        self._gathered = self._nothing = nothing
+        self._queue = Queue[pl.DataFrame | None](maxsize=1)
+        self._thread: Thread | None = None
 
-    def finish(self, last: pl.DataFrame) -> None:
-        if last.height:
-            self.queue.put(last)
-        self.queue.put(None)
-        self._thread.join()
+    @property
+    def is_full(self) -> bool:
+        rows = self._gathered
+        return rows.estimated_size() >= _BATCH_BYTES or rows.n_chunks() >= _MOST_PIECES
 
-    def _run(self, branch: Branch, frame: pl.LazyFrame) -> None:
+    def gather(self, batch: pl.DataFrame) -> None:
+        if (picked := self._branch.pick(batch)).height:
+            self._gathered = self._gathered.vstack(picked) if self._gathered.height else picked
+
+    def go_on(self) -> None:
+        if self._thread is None:
+            frame = frame_of(self._batches, self._nothing.schema)
+            self._thread = Thread(target=self._run, args=(frame,), daemon=True)
+            self._thread.start()
+        if self.is_full:
+            self._queue.put(self._gathered)
+            self._gathered = self._nothing
+
+    def finish(self) -> None:
+        if self._thread is None:
+            self._branch.run(self._gathered.lazy())
+        elif self._gathered.height:
+            self._queue.put(self._gathered)
+
+    def join(self) -> None:
+        if self._thread:
+            self._queue.put(None)
+            self._thread.join()
+
+    def _run(self, frame: pl.LazyFrame) -> None:
         try:
-            branch(frame)
+            self._branch.run(frame)
         except BaseException as error:
             self.error = error
         for _ in self._batches():
             pass  # Or whoever fills the queue would wait for ever.
 
     def _batches(self) -> Iterator[pl.DataFrame]:
-        while (batch := self.queue.get()) is not None:
+        while (batch := self._queue.get()) is not None:
             yield batch
-        self.queue.put(None)  # The end stays, for whoever looks next.
+        self._queue.put(None)  # The end stays, for whoever looks next.

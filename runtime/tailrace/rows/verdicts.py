@@ -37,6 +37,7 @@ class Fault(NamedTuple):
 class Verdicts:
     def __init__(self, scans: Sequence[Scan], contract: Contract) -> None:
         self._contract = contract
+        self._names = [column.name for column in contract.columns]
         self._layouts: list[_Layout] = []
         self.faults: list[Fault] = []  # In the order that decides a row's `reason_code`.
         scans = [scan for scan in scans if not _is_void(scan)] or [
@@ -51,19 +52,24 @@ class Verdicts:
         self.judged = self._judge(frame)
 
     def split(self) -> tuple[pl.LazyFrame, pl.LazyFrame]:
-        return self.valid_of(self.judged), self.rejects_of(self.judged)
+        valid = self.judged.filter(~pl.col(_BAD)).select(self._names)
+        return valid, self.explained(self.judged.filter(_BAD))
 
-    def valid_of(self, judged: pl.LazyFrame) -> pl.LazyFrame:
-        return judged.filter(~pl.col(_BAD)).select(it.name for it in self._contract.columns)
+    def valid_in(self, judged: pl.DataFrame) -> pl.DataFrame:
+        bad, rows = judged[_BAD], judged[self._names]
+        return rows.filter(~bad) if bad.any() else rows
 
-    def rejects_of(self, judged: pl.LazyFrame) -> pl.LazyFrame:
+    def rejected_in(self, judged: pl.DataFrame) -> pl.DataFrame:
+        bad = judged[_BAD]
+        return judged[bad.arg_true()] if bad.any() else judged.clear()
+
+    def explained(self, rejected: pl.LazyFrame) -> pl.LazyFrame:
         schema = schema_of(rejects_contract(self._contract))
-        explain = partial(self._explain, schema)
-        return judged.filter(_BAD).map_batches(explain, schema=schema, streamable=True)
+        return rejected.map_batches(partial(self._explain, schema), schema=schema, streamable=True)
 
     def values(self) -> pl.LazyFrame:
         """Every row in the contract's types, whatever its verdict."""
-        return self.judged.select(column.name for column in self._contract.columns)
+        return self.judged.select(self._names)
 
     def count_faults(self) -> list[tuple[str, int]]:
         """The words of each fault that occurs, and in how many rows."""
@@ -76,6 +82,7 @@ class Verdicts:
         """A batch breaks few of a contract's many rules, and pays only for those."""
         if rejects.is_empty():
             return schema.to_frame()
+        rejects = rejects.rechunk()  # Each piece would compile the regular expressions anew.
         occurs = (it.applies.any().alias(str(n)) for n, it in enumerate(self.faults))
         faults = list(compress(self.faults, _select(rejects, occurs).row(0)))
         codes = pl.coalesce(pl.when(it.applies).then(pl.lit(it.code)) for it in faults)
