@@ -85,6 +85,15 @@ def check_keys(rows: pl.LazyFrame, keys: Sequence[str], location: str) -> None:
         )
 
 
+def last_of_each_key(rows: pl.LazyFrame, keys: Sequence[str], order: str | None) -> pl.DataFrame:
+    """The last is the one with the highest `order`, if the rows have that column."""
+    import polars as pl
+
+    if order is not None and order in rows.collect_schema():
+        rows = rows.sort(pl.col(order), maintain_order=True)
+    return rows.filter(pl.struct(map(pl.col, keys)).is_last_distinct()).collect()
+
+
 def check_columns(held: Sequence[str], incoming: Sequence[str], location: str) -> None:
     if set(held) != set(incoming):
         sides = {"it": set(held) - set(incoming), "the new rows": set(incoming) - set(held)}

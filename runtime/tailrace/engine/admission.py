@@ -22,12 +22,12 @@ from tailrace.engine.arguments import checked_id, step_ids, stored_params
 from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.clock import CLOCK
 from tailrace.engine.observers import Observer
-from tailrace.engine.pruning import Remains, identity_of
+from tailrace.engine.pruning import Remains, destination_of, identity_of
 from tailrace.engine.request import NO_INPUT, RunOptions
 from tailrace.engine.run import Run, files_of
 from tailrace.engine.staleness import LOST, Decisions, damaged_steps, refuse_unsafe
 from tailrace.errors import ConfigurationError, RunRefused
-from tailrace.incremental.holds import Holds
+from tailrace.incremental.holds import Holds, PickedId
 from tailrace.log import Log
 from tailrace.options import refuse_unknown
 from tailrace.plan.assets import Bound, bind
@@ -52,9 +52,9 @@ class Admission:
         self._at = CLOCK.get().now()
         self._part = part = options.get("part")
         self._stream, self._supply = options.get("stream"), options.get("supply")
-        self.run_id = checked_id(part.run_id if part else options.get("run_id")) or (
-            f"{self._at:%Y%m%d-%H%M%S}-{os.urandom(4).hex()}"
-        )
+        given = checked_id(part.run_id if part else options.get("run_id"))
+        self._is_picked = isinstance(given, PickedId)
+        self.run_id = str(given or f"{self._at:%Y%m%d-%H%M%S}-{os.urandom(4).hex()}")
         self._params = stored_params(plan, options.get("params"))
         self._decisions = Decisions(
             step_ids(plan, options.get("rerun"), "rerun"),
@@ -71,6 +71,11 @@ class Admission:
         try:
             if record is None:
                 admitted = self._start(value)
+            elif record.pipeline_id == f"{self._plan.id}.stream":
+                raise RunRefused(
+                    f"Run {self.run_id!r} is the query of a stream, which is not resumed. Start "
+                    "the stream again, with `tailrace stream`, and it goes on from where it was."
+                )
             elif record.pipeline_id != self._plan.id:
                 raise RunRefused(
                     f"Run {self.run_id!r} belongs to the pipeline {record.pipeline_id!r}, not "
@@ -124,6 +129,9 @@ class Admission:
         self._part = started.part
         self._checkpoints.may_exist = True
         identity = identity_of(started.value, started.params, state.graph)
+        unwritten = _unwritten_loads(state, events) if self._is_picked else set()
+        for step_id in unwritten:  # Or a mistyped destination could never be corrected.
+            identity.pop(destination_of(step_id), None)
         assets = self._refuse_other_work(identity, started.params, value)
         if state.status == "succeeded":
             return self._run(assets, state, events, None)
@@ -135,19 +143,25 @@ class Admission:
         inherited = self._inheritance(assets)
         damaged = damaged_steps(state, events, self._plan, assets, self._checkpoints)
         holds = self._hold(started.params)
+        rerun, assume_done = self._decisions
+        kept = {step for step in assume_done if damaged.get(step) != LOST}
         if holds:
-            holds.recover(state, self._checkpoints, damaged)
-        kept = {step for step in self._decisions.assume_done if damaged.get(step) != LOST}
+            holds.recover(state, self._checkpoints, damaged, rerun)
+            kept -= holds.regained
         stale = stale_steps(state, assets.graph, damaged, kept)
         if not cancel:
-            refuse_unsafe(state, assets.graph, stale, self._decisions)
+            # A load that was given no rows has no effect to repeat.
+            empty = [it for it in unwritten if (task := state.tasks.get((it, ()))) and task.result]
+            refuse_unsafe(state, assets.graph, stale, self._decisions, harmless=empty)
+            if holds:
+                holds.limit_rereading(state, events, self._checkpoints, stale, assume_done)
         resumed = stamps.run_resumed(
             state,
             self._at,
             graph=None if assets.graph == state.graph else assets.graph,
             stale=stale,
-            rerun=self._decisions.rerun,
-            assume_done=self._decisions.assume_done,
+            rerun=rerun,
+            assume_done=assume_done,
             cancel=cancel,
             inherited=inherited,
             **self._circumstances(),
@@ -238,3 +252,12 @@ class Admission:
         run = Run(self._plan, assets, self._log, self._checkpoints, state, events, opening)
         run.holds, run.supply = holds, self._supply
         return run
+
+
+def _unwritten_loads(state: State, events: Sequence[e.Event]) -> set[str]:
+    """Those of an unfinished run that have never succeeded, or only with no rows."""
+    if state.status == "succeeded":
+        return set()
+    successes = (event for event in events if isinstance(event, e.AttemptSucceeded))
+    written = {event.step_id for event in successes if event.written != 0}
+    return {step.id for step in state.graph.steps if step.kind == "load" and step.id not in written}

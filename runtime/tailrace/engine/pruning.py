@@ -43,8 +43,12 @@ def identity_of(value: str | None, params: Mapping[str, str], graph: Graph) -> d
         identity["input"] = digest(msgspec.json.encode(msgspec.json.decode(value), order="sorted"))
     for step in graph.steps:
         if step.kind == "load" and step.location and not step.location.startswith("function "):
-            identity[f"destination for step {step.id!r}"] = step.location
+            identity[destination_of(step.id)] = step.location
     return identity
+
+
+def destination_of(step_id: str) -> str:
+    return f"destination for step {step_id!r}"
 
 
 def prune(

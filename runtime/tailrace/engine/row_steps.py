@@ -10,12 +10,14 @@ from msgspec.structs import asdict
 
 from tailrace import partitions, rows
 from tailrace.assets import Delivery, Scan
+from tailrace.assets.writing import last_of_each_key
 from tailrace.core.events import QuarantineStarted
 from tailrace.core.graph import Port
 from tailrace.core.records import Rows
 from tailrace.engine.activity import Activity
 from tailrace.engine.attempts import Fields
 from tailrace.engine.run import Run
+from tailrace.incremental.declarations import ColumnCursor, Cursor
 from tailrace.plan.blueprint import Feed, Intake
 from tailrace.plan.model import PlannedStep, RowWork
 from tailrace_contracts import ContractError, rejects_contract
@@ -123,7 +125,7 @@ def check(activity: Activity, name: str, scans: Sequence[Scan]) -> Rows:
         valid = scratch / f"valid{suffix_of(run, Port(step_id, name))}"
         invalid = scratch / f"invalid{suffix_of(run, Port(step_id, name, invalid=True))}"
         contract, gates = work.outputs[name], work.gates[name]
-        if work.cursor and run.state.started.stream:  # A small batch may be all bad rows.
+        if _cursors_behind(run, [step_id]):  # What is new may be all bad rows.
             gates = tuple(gate for gate in gates if gate.name != "some_valid")
         tally = rows.check(scans, contract, gates, valid_to=valid, invalid_to=invalid)
         return Rows(
@@ -132,6 +134,15 @@ def check(activity: Activity, name: str, scans: Sequence[Scan]) -> Rows:
             invalid=run.checkpoints.adopt(invalid, f"{owner}.invalid"),
             **asdict(tally),
         )
+
+
+def _cursors_behind(run: Run, step_ids: Sequence[str]) -> list[Cursor | None]:
+    """Those of the extracts from which these steps have their rows."""
+    return [
+        _work(planned).cursor
+        for planned in run.plan.cursors
+        if {planned.id, *run.plan.graph.downstream({planned.id})}.intersection(step_ids)
+    ]
 
 
 def owner_of(activity: Activity, output: str) -> str:
@@ -160,18 +171,36 @@ async def _write(activity: Activity, load: PlannedStep, intake: Intake, key: str
     if run.state.started.stream and not count and not (sink and sink.write_mode == "overwrite"):
         return 0  # Or a stream would leave an empty part in its quarantine for each batch.
     if load.call is None:
-        await activity.block(_publish, activity, load.step.asset, intake, key)
-    else:
-        inputs = await activity.block(_inputs, run, _work(load), [intake], {})
-        await activity.call(load.call, inputs[intake.name])
+        return await activity.block(_publish, activity, load.step.asset, intake, key, count)
+    inputs = await activity.block(_inputs, run, _work(load), [intake], {})
+    await activity.call(load.call, inputs[intake.name])
     return count
 
 
-def _publish(activity: Activity, asset: str, intake: Intake, key: str) -> None:
+def _publish(activity: Activity, asset: str, intake: Intake, key: str, count: int) -> int:
     run = activity.run
+    frame, file = _gather(run, intake)
+    if (latest := _latest_changes(run, asset, intake, frame)) is not None and len(latest) < count:
+        frame, file, count = latest.lazy(), None, len(latest)
     # With the start time, since another state folder may have seen the same run id.
     unique = blake2b(f"{key} {run.state.started.at}".encode(), digest_size=16).hexdigest()
-    with run.assets.sinks[asset].stage(Delivery(*_gather(run, intake), unique)) as staged:
+    with run.assets.sinks[asset].stage(Delivery(frame, file, unique)) as staged:
         activity.commit()
         with run.log.fence(run.state.run_id):
             staged.publish()
+    return count
+
+
+def _latest_changes(
+    run: Run, asset: str, intake: Intake, frame: pl.LazyFrame
+) -> pl.DataFrame | None:
+    """What a merge behind a cursor takes, so that it does not matter where batches are cut."""
+    if run.assets.sinks[asset].write_mode != "merge":
+        return None
+    cursors = _cursors_behind(run, [feed.port.step for feed in intake.feeds])
+    keys = run.plan.profile.assets[asset].get("keys", ())
+    if not (cursors and keys and {*keys} <= {*frame.collect_schema()}):
+        return None
+    columns = {it.name if isinstance(it, ColumnCursor) else None for it in cursors}
+    is_ordered = len(columns) == 1 and not any(feed.port.invalid for feed in intake.feeds)
+    return last_of_each_key(frame, keys, columns.pop() if is_ordered else None)

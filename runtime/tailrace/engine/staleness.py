@@ -1,6 +1,6 @@
 """Finds what has spoilt finished steps since they ran, and what it is not safe to do again."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from shlex import quote
 from typing import NamedTuple
 
@@ -50,18 +50,38 @@ def damaged_steps(
 
 
 def refuse_unsafe(
-    state: State, graph: Graph, stale: Mapping[str, str], decisions: Decisions
+    state: State,
+    graph: Graph,
+    stale: Mapping[str, str],
+    decisions: Decisions,
+    harmless: Collection[str] = (),
 ) -> None:
     """Unless the user has decided, nothing that may have had its effect is given another."""
-    for fault, step, may_assume in _dangers(state, graph, stale, decisions):
-        resume = f"tailrace resume {quote(state.run_id)}"
-        ways = [f"To run all of it again: `{resume} --rerun {quote(step.id)}`."]
-        if may_assume:
-            ways.append(f"To keep what it did: `{resume} --assume-done {quote(step.id)}`.")
-        if may_assume and step.within:
-            ways.append("To keep the items that succeeded and run the others, give both.")
-        heading = f"Run {state.run_id!r} cannot be resumed: {fault}. Check what it did."
-        raise RunRefused("\n".join([heading, *ways, "Or use another run id."]))
+    dangers = [it for it in _dangers(state, graph, stale, decisions) if it[1].id not in harmless]
+    if not dangers:
+        return
+    steps = [step.id for _, step, _ in dangers]
+    keepable = [step for _, step, may_assume in dangers if may_assume]
+    # Of several, one that failed has left no work to keep.
+    succeeded = {task.step_id for task in state.tasks.values() if task.result}
+    keep = [step.id for step in keepable if step.id in succeeded] or [it.id for it in keepable]
+
+    def command(kept: Sequence[str]) -> str:
+        """With the decisions that were given, since the next resume needs those too."""
+        rerun = [it for it in dict.fromkeys([*decisions.rerun, *steps]) if it not in kept]
+        assumed = [*(it for it in decisions.assume_done if it not in steps), *kept]
+        flags = [f"--assume-done {quote(it)}" for it in assumed]
+        flags += [f"--rerun {quote(it)}" for it in rerun]
+        return f"`tailrace resume {quote(state.run_id)} {' '.join(flags)}`"
+
+    ways = [f"To run all of it again: {command([])}."]
+    if keep:
+        ways.append(f"To keep what it did: {command(keep)}.")
+    if any(step.within for step in keepable):
+        ways.append("To keep the items that succeeded and run the others, give both.")
+    faults = ";\n".join(fault for fault, _, _ in dangers)
+    heading = f"Run {state.run_id!r} cannot be resumed: {faults}. Check what it did."
+    raise RunRefused("\n".join([heading, *ways, "Or use another run id."]))
 
 
 def _dangers(

@@ -17,6 +17,7 @@ from tailrace.engine.request import Control
 from tailrace.engine.result import RunFailed, RunResult
 from tailrace.engine.threads import to_completion
 from tailrace.errors import ConfigurationError
+from tailrace.incremental.holds import PickedId
 from tailrace.incremental.marks import spelt
 from tailrace.options import refuse_unknown
 from tailrace.plan.model import Plan
@@ -123,7 +124,7 @@ class Backfill:
         before = await to_completion(launcher.log.find, partition.run_id)
         params = self._fixed | dict(partition.params)
         result = await launcher.execute(
-            self._plan, {"run_id": partition.run_id, "params": params}, control
+            self._plan, {"run_id": PickedId(partition.run_id), "params": params}, control
         )
         if result.status == "unfinished":
             return

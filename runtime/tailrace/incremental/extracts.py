@@ -20,6 +20,7 @@ from tailrace.incremental.by_file import FileReader
 from tailrace.incremental.declarations import ColumnCursor, FileCursor, Watermark
 from tailrace.incremental.marks import Mark
 from tailrace.incremental.readers import Reader
+from tailrace.incremental.rereading import refuse_other_rows, rereader
 from tailrace.plan.model import RowWork
 from tailrace.rows.checkpoints import write
 from tailrace_contracts import ContractError
@@ -38,14 +39,16 @@ def reader_for(work: RowWork, source: Source) -> Reader:
 def read(activity: Activity, work: RowWork) -> Fields:
     run, step = activity.run, activity.task.step
     assert run.holds is not None and work.cursor is not None
-    before = run.holds.mark(step.id)
+    before, first = run.holds.mark(step.id), run.holds.to_repeat.get(step.id)
     refuse_other_source(before, work.cursor.follows, step.location)
     with ExitStack() as stack:
         scratch = stack.enter_context(run.checkpoints.scratch())
-        if supply := run.supply:
+        supply, source = run.supply, run.assets.sources[step.asset or ""]
+        if first:
+            reader = stack.enter_context(closing(rereader(work, source, first.mark)))
+        elif supply:
             reader = stack.enter_context(supply.borrow(step.id))
         else:
-            source = run.assets.sources[step.asset or ""]
             reader = stack.enter_context(closing(reader_for(work, source)))
         try:
             haul = reader.take(before, supply.size if supply else None, scratch)
@@ -61,8 +64,10 @@ def read(activity: Activity, work: RowWork) -> Fields:
         if work.watermark:
             outputs = _set_late_aside(activity, checked, work.watermark, watermark, scratch)
             watermark = _advanced(watermark, work.watermark, valid)
+        if first:
+            refuse_other_rows(first, outputs)
         after = replace(
-            haul.mark_after(valid),
+            first.mark if first else haul.mark_after(valid),
             follows=work.cursor.follows,
             source=step.location,
             run_id=run.state.run_id,

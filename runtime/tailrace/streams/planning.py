@@ -1,5 +1,6 @@
 """Checks that a plan can be streamed, and derives the plan of its query."""
 
+import logging
 from collections.abc import Awaitable, Callable, Iterator
 
 from msgspec.structs import replace
@@ -15,6 +16,8 @@ STEP = "batches"
 
 def check(plan: Plan) -> None:
     ValidationReport(plan.id, [*_obstacles(plan)]).raise_for_errors()
+    for risk in _risks(plan):
+        logging.getLogger("tailrace").warning("%s", risk)
 
 
 def query_plan(plan: Plan, work: Callable[[], Awaitable[str]]) -> Plan:
@@ -38,6 +41,28 @@ def query_plan(plan: Plan, work: Callable[[], Awaitable[str]]) -> Plan:
     )
 
 
+def _are_rejects_taken(planned: PlannedStep, output: str) -> bool:
+    return output in planned.step.rejects_to or "on_invalid_data" in planned.callbacks
+
+
+def _risks(plan: Plan) -> Iterator[Diagnostic]:
+    fed = plan.graph.downstream({planned.id for planned in plan.cursors})
+    for planned in plan.steps:
+        is_checked = planned.id in fed and planned.kind != "load"
+        for output in planned.rows.outputs if planned.rows and is_checked else ():
+            if not _are_rejects_taken(planned, output):
+                yield Diagnostic(
+                    code=Code.NOT_STREAMABLE,
+                    severity="warning",
+                    message=f"Nothing takes the rejects of {output!r}, so one would stop the "
+                    "stream.",
+                    remedy=f"Add a Load of {planned.id}.{output}.invalid, or an on_invalid_data "
+                    "callback. That also lets a stream that has stopped go on.",
+                    step_id=planned.id,
+                    source=planned.source,
+                )
+
+
 def _obstacles(plan: Plan) -> Iterator[Diagnostic]:
     if not plan.cursors:
         yield Diagnostic(
@@ -46,7 +71,7 @@ def _obstacles(plan: Plan) -> Iterator[Diagnostic]:
             remedy="Give one a `cursor`, or bind it to a kafka or an iterator asset.",
         )
     for planned in plan.cursors:
-        if "result" not in planned.step.rejects_to and "on_invalid_data" not in planned.callbacks:
+        if not _are_rejects_taken(planned, "result"):
             yield Diagnostic(
                 code=Code.NOT_STREAMABLE,
                 message="Nothing takes its rejects, so one bad row would stop the stream.",

@@ -26,7 +26,7 @@ from tailrace.engine.result import RunResult
 from tailrace.engine.threads import Job, to_completion
 from tailrace.errors import RunRefused
 from tailrace.incremental.extracts import reader_for, refuse_other_source
-from tailrace.incremental.holds import cursor_name
+from tailrace.incremental.holds import PickedId, cursor_name, holds_a_cursor
 from tailrace.incremental.marks import CURSOR, Mark, spelt
 from tailrace.incremental.readers import Reader, Size
 from tailrace.options import parse_options
@@ -122,7 +122,11 @@ class Query:
         supply = Supply(self._open_readers(), Size(settings.batch_rows, settings.batch_files))
         try:
             if left := await to_completion(ledger.current):  # By the last query.
-                if left.status == "succeeded" or left.remains is not None:
+                log, is_over = self._launcher.log, left.status == "succeeded" or left.remains
+                # One that holds no cursor has been given up, by a reset or to a later run.
+                if is_over or not await to_completion(
+                    holds_a_cursor, log, self._plan.id, left.run_id
+                ):
                     await to_completion(ledger.advance)
                 else:
                     await self._run_batch(ledger, supply)
@@ -258,7 +262,7 @@ class Query:
 
     def _options(self, ledger: Ledger, batch: int | None) -> RunOptions:
         stream = Streamed(self._plan.id, self._name, batch)
-        return {"run_id": ledger.run_id, "params": self._params, "stream": stream}
+        return {"run_id": PickedId(ledger.run_id), "params": self._params, "stream": stream}
 
 
 async def _never_began() -> str:
