@@ -76,6 +76,56 @@ def test_a_ragged_row_is_rejected_whole_wherever_it_is(bench, ragged, row):
     )
 
 
+class Resident(Data):
+    id: int
+    name: str
+    city: str = "?"
+
+
+class Label(Data):
+    name: str
+    city: str = "?"
+
+
+@pytest.mark.parametrize("separator", ",;")
+def test_a_later_and_fuller_header_loses_no_row(bench, separator):
+    first = "id,name\n1,a\n2,b\n".replace(",", separator)
+    checked = bench.read(first + "id,name,city\n3,c,Rome\n", Resident)
+    assert checked.valid.rows() == [(1, "a", "?"), (2, "b", "?")]
+    assert checked.codes == [(4, "MALFORMED_ROW"), (5, "MALFORMED_ROW")]
+
+
+@pytest.mark.parametrize(
+    ("above", "cls"),
+    [
+        ("id,nom\n" + "1,a\n" * 90, Resident),
+        ("nom,id\na,1\n", Resident),
+        ("Title\n1,a\n\n", Resident),
+        ("a,b\n", Label),
+    ],
+)
+def test_data_above_the_header_fails_the_file(bench, above, cls):
+    content, count = above + "id,name\n3,c\n", above.count("\n")
+    with pytest.raises(ContractError, match=f"looks like data.* title_rows option to {count}"):
+        bench.read(content, cls)
+    assert bench.read(content, cls, title_rows=count).valid["name"].to_list() == ["c"]
+
+
+@pytest.mark.parametrize("cls", [Resident, Label])
+@pytest.mark.parametrize(
+    "titles", ["People,,\n2026,,\n,,", "Name,,\n,,", "Exported,2026-01-31,", "# a, b, c", "Name"]
+)
+def test_titles_are_skipped(bench, titles, cls):
+    checked = bench.read(f"{titles}\nid,name,city\n3,c,Rome\n", cls)
+    assert (checked.valid["city"].to_list(), checked.codes) == (["Rome"], [])
+
+
+@pytest.mark.parametrize("again", ["name,city", "\ufeffname,city", "CITY,NAME"])
+def test_a_repeated_header_is_no_row_of_text(bench, again):
+    checked = bench.read(f"name,city\nname,Rome\n{again}\ncity,city\n", Label)
+    assert (checked.valid.height, checked.codes) == (2, [(3, "MALFORMED_ROW")])
+
+
 def test_stray_quotes_are_text_and_swallow_no_row(bench):
     texts = ['5" nail', "plain", '3" by 4"', '"a"b"c"', '7" record']
     checked = bench.read("id,text\n" + "".join(f"1,{text}\n" for text in texts), Note)

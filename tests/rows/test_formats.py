@@ -234,3 +234,11 @@ def test_two_sheets_that_fit_need_a_choice(bench):
     assert bench.read(path, Note, "excel", sheet="June").valid.rows() == [(6, None)]
     with pytest.raises(ConfigurationError, match="read but not written"):
         bench.write(pl.DataFrame(), "excel")
+
+
+def test_no_row_of_a_sheet_is_lost_to_a_later_header(bench):
+    rows = [["text"], ["a"], ["text", "big"], ["b"]]
+    checked = bench.read(workbook(bench.path("xlsx"), Joined=rows), Wide, "excel")
+    assert (checked.valid["text"].to_list(), checked.codes) == (["a", "b"], [(3, "MALFORMED_ROW")])
+    with pytest.raises(ContractError, match="row 1 above it looks like data"):
+        bench.read(workbook(bench.path("xlsx"), Late=[[1, "a"], ["id", "text"]]), Note, "excel")

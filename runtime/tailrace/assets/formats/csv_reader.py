@@ -34,6 +34,7 @@ class CsvReader:
         *,
         separators: Sequence[str],
         has_header: bool,
+        title_rows: int = 0,
         trim: bool,
         unescape: bool,
     ) -> None:
@@ -44,14 +45,14 @@ class CsvReader:
             for separator in separators:
                 cells = head_by(separator)["cells"].head(HEADER_ROWS).to_list()
                 found = find_header(separator, cells, contract)
-                header = max(header, found, key=lambda it: it.matches)
-                if header.matches == len(contract.columns):
+                header = max(header, found, key=lambda it: it.rank)
+                if (header.row, header.matches) == (1, len(contract.columns)):
                     break
         else:
             names = [column.name for column in contract.columns]
             header = header._replace(names=names, matches=len(names))
         self.separator, self._header_row = header.grid, header.row
-        self._table = Table(header, contract, str(file.path))
+        self._table = Table(header, contract, str(file.path), title_rows)
         self._cells = dict.fromkeys(self._table.names, pl.String)
         self.schema = pl.Schema({**self._cells, FAULT: pl.String, RAW: pl.String, ROW: pl.Int64})
 
@@ -198,6 +199,8 @@ class CsvReader:
         first = cells.to_series(0)
         if first.has_nulls() or (first < "!").any():  # The cheapest sign of an empty row.
             cells = self._table.without_empty_rows(cells)
+        if self._header_row:
+            cells = self._table.with_repeated_headers_marked(cells)
         for name in self._table.text_names:
             if self._unescape and cells[name].str.starts_with("'").any():
                 _swap(cells, cells[name].str.replace(f"^'({FORMULA})", "$1"))

@@ -22,6 +22,7 @@ class Csv(Untyped, frozen=True, kw_only=True):
     separator: str | None = None
     encoding: str | None = None
     header: bool = True  # Without one, the columns are in the contract's order.
+    title_rows: int = 0  # So many rows above the header are no data, whatever they look like.
     trim: bool = True
     null_values: tuple[str, ...] = ()
     escape_formulas: bool = True
@@ -43,6 +44,7 @@ class Csv(Untyped, frozen=True, kw_only=True):
             contract,
             separators=self.separator or self._separators,
             has_header=self.header,
+            title_rows=self.title_rows,
             trim=self.trim,
             unescape=self.escape_formulas,
         )

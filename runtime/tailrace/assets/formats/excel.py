@@ -14,6 +14,7 @@ class Excel(Untyped, frozen=True, kw_only=True):
     writable = False
 
     sheet: str | None = None  # By default, the one that has the contract's columns.
+    title_rows: int = 0
     trim: bool = True
     null_values: tuple[str, ...] = ()
 
@@ -25,6 +26,7 @@ class Excel(Untyped, frozen=True, kw_only=True):
             str(path),
             contract,
             sheet=self.sheet,
+            title_rows=self.title_rows,
             trim=self.trim,
             null_values=self.null_values,
             decimal=self.decimal or ".",

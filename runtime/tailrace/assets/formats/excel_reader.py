@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date, time
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from tailrace.assets.formats.table import (
 )
 from tailrace.errors import suggest
 from tailrace.extras import require
-from tailrace.rows.reserved import ROW, misfit
+from tailrace.rows.reserved import FAULT, ROW, misfit
 from tailrace_contracts import Contract, ContractError
 
 _FORMULA_ERROR = r"^#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)$"
@@ -29,6 +30,7 @@ def read_sheet(
     contract: Contract,
     *,
     sheet: str | None,
+    title_rows: int,
     trim: bool,
     null_values: Sequence[str],
     decimal: str,
@@ -42,7 +44,7 @@ def read_sheet(
             f"{where} cannot be opened as a workbook ({error}). Save it again as .xlsx, without "
             "a password."
         ) from None
-    table = Table(header, contract, f"Sheet {header.grid.name!r} of {where}")
+    table = Table(header, contract, f"Sheet {header.grid.name!r} of {where}", title_rows)
     rows = header.grid.to_python(skip_empty_area=False, preserve_errors=True)[header.row :]
     cells = pl.DataFrame(
         {
@@ -55,8 +57,10 @@ def read_sheet(
         *(trimmed(cells[name]) for name in table.text_names if trim),
         (pl.int_range(pl.len()) + header.row + 1).alias(ROW),
     )
+    cells = table.without_empty_rows(cells).with_columns(pl.lit(None, pl.String).alias(FAULT))
+    cells = table.with_repeated_headers_marked(cells)
     # A failed formula is no value, not even in a column of text.
-    return with_nulls(table.without_empty_rows(cells).lazy(), null_values).with_columns(
+    return with_nulls(cells.lazy(), null_values).with_columns(
         pl.col(name).str.contains(_FORMULA_ERROR).fill_null(False).alias(misfit(column))
         for column, name in table.by_column.items()
     )
@@ -70,8 +74,9 @@ def _best_header(book: Any, sheet: str | None, contract: Contract, where: str) -
         grid = book.get_sheet_by_name(name, load_merged_cells=False)
         top = grid.to_python(skip_empty_area=False, nrows=HEADER_ROWS)
         headers.append(find_header(grid, (_spelt(row, None) for row in top), contract))
-    best = max(headers, key=lambda header: header.matches)
-    equals = [header.grid.name for header in headers if header.matches == best.matches]
+    fit = attrgetter("is_complete", "matches")
+    best = max(headers, key=fit)
+    equals = [header.grid.name for header in headers if fit(header) == fit(best)]
     if best.matches and len(equals) > 1:
         raise ContractError(
             f"{where} has the columns of {contract.name} on several sheets: "
