@@ -1,7 +1,7 @@
 """Delimited files as people save them."""
 
 import gzip
-from datetime import date
+from datetime import date, datetime
 
 import polars as pl
 import pytest
@@ -143,7 +143,10 @@ def test_a_point_is_ambiguous_where_other_numbers_have_a_decimal_comma(bench):
         sku: str
         price: float
 
-    assert bench.read("sku;price\na;1.234\n", Price).valid["price"].to_list() == [1.234]
+    assert bench.read("sku,price\na,1.234\n", Price).valid["price"].to_list() == [1.234]
+    thousands = "sku;price\n1.5;1.500\n" + "b;900\n" * 300
+    assert "decimal option" in bench.read(thousands, Price).rejects["reason"].item()
+    assert bench.read(thousands + "c;2.5\n", Price).valid["price"][0] == 1.5
     german = "sku;price\na;1.234\nb;2,5\n"
     assert "decimal option" in bench.read(german, Price).rejects["reason"].item()
     assert bench.read(german, Price, decimal=",").valid["price"].to_list() == [1234, 2.5]
@@ -202,6 +205,7 @@ FAULTS = {
     "empty": ("", {}, "is empty"),
     "open quote": ('id,text\n1,a\n2,"secret\n3,c\n', {}, "Row 3 of .* never closed"),
     "bad byte": (b"id,text\n1,\xc3\xa9\n2,\xff\n", {}, "utf-8 in line 3, at byte offset 15"),
+    "mixed encodings": (b"id,text\n1,Jos\xe9\n2,Zo\xc3\xab\n", {}, "others in UTF-8"),
     "bad declared byte": (
         b"id,text\n1,\x81\n",
         {"encoding": "cp1252"},
@@ -226,7 +230,13 @@ def test_a_row_past_the_limit_is_refused(bench):
 
 
 @pytest.mark.parametrize(
-    "options", [{"separator": "::"}, {"encoding": "klingon"}, {"date_format": "dd/mm/yyyy"}]
+    "options",
+    [
+        {"separator": "::"},
+        {"encoding": "klingon"},
+        {"date_format": "dd/mm/yyyy"},
+        *({"datetime_format": f"%F {it}"} for it in ("%H:%M %Z", "%I:%M", "%H", "%S", "%Q")),
+    ],
 )
 def test_a_wrong_option_is_refused_before_any_file_is_read(bench, options):
     with pytest.raises(ConfigurationError, match=next(iter(options))):
@@ -246,6 +256,12 @@ def test_reading_options_apply_to_writing_too(bench):
     assert written == b"\xe9;day\n1,5;01.02.2026\nNA;01.02.2026\n"
     with pytest.raises(ContractError, match="characters that ascii lacks"):
         bench.write(frame, "csv", encoding="ascii")
+
+
+def test_a_fraction_of_a_second_is_written_as_one(bench):
+    frame = pl.DataFrame({"at": [datetime(2026, 2, 1, 10, 0, 0, 123456)]})
+    written = bench.write(frame, "csv", datetime_format="%d/%m/%Y %H:%M:%S.%f")
+    assert written.read_text() == "at\n01/02/2026 10:00:00.123456\n"
 
 
 class Texts(Data):

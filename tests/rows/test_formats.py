@@ -242,3 +242,12 @@ def test_no_row_of_a_sheet_is_lost_to_a_later_header(bench):
     assert (checked.valid["text"].to_list(), checked.codes) == (["a", "b"], [(3, "MALFORMED_ROW")])
     with pytest.raises(ContractError, match="row 1 above it looks like data"):
         bench.read(workbook(bench.path("xlsx"), Late=[[1, "a"], ["id", "text"]]), Note, "excel")
+
+
+def test_decimal_commas_in_json_bear_on_strings_and_never_on_numbers(bench):
+    lines = "".join(f'{{"ratio": {it}}}\n' for it in ("1.234", '"1.234"', '"2,5"', "1e-7"))
+    checked = bench.read(lines, Sample, "jsonl")
+    assert checked.valid["ratio"].to_list() == [1.234, 2.5, 1e-7]
+    assert checked.codes == [(2, "INVALID_RATIO")]
+    declared = bench.read(lines, Sample, "jsonl", decimal=",")
+    assert declared.valid["ratio"].to_list() == [1.234, 1234, 2.5, 1e-7]

@@ -55,6 +55,8 @@ SPELLINGS = {
             "007": 7,
             "7.0": 7,
             "7e2": 700,
+            "1.23456789012E+11": 123456789012,
+            **dict.fromkeys(["1.23457E+15", "1,23457E+11", "1E+15"], Rejected("lost digits")),
             "\u22127": -7,
             "1,234,567": 1234567,
             "1 234": 1234,
@@ -162,6 +164,8 @@ SPELLINGS = {
             "2026-01-31": JANUARY_31,
             "01/31/2026": Rejected("%d/%m/%Y"),
             "01/02/26": NOT,
+            "01/01/0001": date.min,
+            "01/01/0000": NOT,
         },
     ),
     "time": (
@@ -187,9 +191,29 @@ SPELLINGS = {
             "01/02/2026 12:00": AMBIGUOUS,
             "2026-01-31 12:00 CET": NOT,
             "2026-01-31 24:30": NOT,
+            **dict.fromkeys(["20260131T120000Z", "20260131T1300+0100", "20260131T1200"], NOON),
+            "9999-12-31T23:59:59-05:00": Rejected("years 1 to 9999"),
         },
     ),
     "declared datetime": (datetime, {"datetime_format": "%Y%m%d%H%M"}, {"202601311200": NOON}),
+    "declared fraction": (
+        datetime,
+        {"datetime_format": "%d/%m/%Y %H:%M:%S.%f"},
+        {
+            "31/01/2026 12:00:00.123456": NOON.replace(microsecond=123456),
+            "31/01/2026 12:00:00.5": NOON.replace(microsecond=500000),
+            "01/01/0001 00:00:00.0": datetime.min.replace(tzinfo=UTC),
+            "31/01/26 12:00:00.0": AMBIGUOUS,
+        },
+    ),
+    "end of time": (
+        Annotated[datetime, Zone("America/New_York")],
+        {},
+        {
+            "9999-12-31 18:00:00": datetime(9999, 12, 31, 23, tzinfo=UTC),
+            **dict.fromkeys(["9999-12-31 23:59:59", "0001-01-01T00:00:00Z"], Rejected("1 to 9999")),
+        },
+    ),
     "offset needed": (
         Annotated[datetime, Meta(tz=True)],
         {},
@@ -247,6 +271,7 @@ def test_shuffling_the_rows_changes_no_value_or_verdict(bench):
             {datetime(2026, 1, 31): JANUARY_31, datetime(2026, 1, 31, 8): NOT},
         ),
         (datetime, pl.Datetime("ms", "Asia/Tokyo"), {NOON: NOON}),
+        (Annotated[datetime, Zone("America/New_York")], pl.Datetime("us"), {datetime.max: NOT}),
     ],
     ids=str,
 )

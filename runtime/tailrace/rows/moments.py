@@ -1,5 +1,8 @@
 """Read dates and times from text. A cell is judged alone, so no other row can change its value."""
 
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
 import polars as pl
 
 from tailrace.assets.base import Notation
@@ -31,6 +34,8 @@ _MIDNIGHT = r"(?i)[T\s]+(?:0?0:00(?::00(?:\.0+)?)?Z?|12:00(?::00)?\s?AM)\s*$"
 _CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?(?:\s?[AaPp][Mm])?"
 _OFFSET = r"[Zz]|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?"
 _ISO = rf"^{_YEAR}-[0-9]{{2}}-[0-9]{{2}}[T ][0-9]{{2}}:[0-9]{{2}}:[0-5][0-9](?:\.[0-9]+)?"
+_COMPACT = r"^\s*([0-9]{4})([0-9]{2})([0-9]{2})T([0-9]{2})([0-9]{2})([0-9]{2})?"
+_NO_SECONDS = r"(T[0-9]{2}:[0-9]{2}):($|[^0-9])"
 
 
 def date_quickly(text: pl.Expr, notation: Notation) -> pl.Expr:
@@ -38,8 +43,32 @@ def date_quickly(text: pl.Expr, notation: Notation) -> pl.Expr:
     return text.str.to_date(notation.date_format or "%Y-%m-%d", strict=False, cache=False)
 
 
-def is_plausible(moment: pl.Expr) -> pl.Expr:
-    return moment.cast(pl.Date).cast(pl.Int32) >= -354_285  # The year 1000, in days.
+def is_plausible(day: pl.Expr) -> pl.Expr:
+    return day.to_physical().is_between(-354_285, 2_932_896)  # The years 1000 to 9999, in days.
+
+
+def is_plausible_datetime(moment: pl.Expr, shape: Shape) -> pl.Expr:
+    return _is_in_range(moment, shape, since=datetime(1000, 1, 1))
+
+
+def within_range(moment: pl.Expr, shape: Shape) -> pl.Expr:
+    return pl.when(_is_in_range(moment, shape, since=datetime.min)).then(moment)
+
+
+def _is_in_range(moment: pl.Expr, shape: Shape, since: datetime) -> pl.Expr:
+    """Python must be able to hold it, both in UTC and in the column's zone."""
+    zone, zero = ZoneInfo(shape.zone or "UTC"), timedelta()
+    first = since + max(zero, -(zone.utcoffset(since) or zero))
+    last = datetime.max - max(zero, zone.utcoffset(datetime.max) or zero)
+    bounds = ((it - datetime(1970, 1, 1)) // timedelta.resolution for it in (first, last))
+    return moment.to_physical().is_between(next(bounds), next(bounds))
+
+
+def _has_whole_year(moment: pl.Expr, text: pl.Expr) -> pl.Expr:
+    """A year before 1000 counts only if all its four digits were written."""
+    year = moment.dt.year()
+    is_written = text.str.contains(year.cast(pl.String).str.zfill(4), literal=True)
+    return year.is_between(1, 9999) & ((year >= 1000) | is_written)
 
 
 def date_thoroughly(text: pl.Expr, notation: Notation) -> pl.Expr:
@@ -47,7 +76,7 @@ def date_thoroughly(text: pl.Expr, notation: Notation) -> pl.Expr:
     if notation.date_format:
         declared = date_quickly(text, notation)
         iso = date_quickly(text.str.extract(rf"^{_YEAR}-{_NUMBER}-{_NUMBER}$", 0), Notation())
-        return pl.when(is_plausible(declared)).then(declared).otherwise(iso)
+        return pl.when(_has_whole_year(declared, text)).then(declared).otherwise(iso)
     text = text.str.to_lowercase()
     for spelling, rewritten in _REWRITES:
         text = text.str.replace_all(spelling, rewritten)
@@ -78,13 +107,22 @@ def time_thoroughly(text: pl.Expr) -> pl.Expr:
 
 
 def datetime_quickly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
+    """`is_plausible_datetime` must vouch for the result."""
     if declared := notation.datetime_format:
-        moment = _datetime(text, declared, shape)
-        return pl.when(is_plausible(moment)).then(moment)
+        return _datetime(text, declared, shape)
     return _iso_datetime(text, shape)
 
 
 def datetime_thoroughly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
+    moment = _any_datetime(text, shape, notation)
+    if notation.datetime_format:
+        declared = datetime_quickly(text.str.strip_chars(), shape, notation)
+        moment = pl.when(_has_whole_year(declared, text)).then(declared).otherwise(moment)
+    return within_range(moment, shape)
+
+
+def _any_datetime(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
+    text = text.str.replace(_COMPACT, "$1-$2-${3}T$4:$5:$6").str.replace(_NO_SECONDS, "$1$2")
     parts = rf"^(.+?)(?:[Tt,\s]+({_CLOCK})\s?({_OFFSET})?)?\s*$"
     day, clock, offset = (text.str.extract(parts, number) for number in (1, 2, 3))
     iso = pl.concat_str(

@@ -1,14 +1,28 @@
 """Read numbers from text. Whatever has two meanings, or would lose digits, becomes null."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
-from tailrace.assets.base import Notation
+from tailrace.assets.base import Notation, Scan
 from tailrace.rows.dtypes import dtype_of
 from tailrace_contracts import Shape
 
 _GAPS = "' \u2019\u00a0\u202f\u2009"  # What separates thousands, besides the point and the comma.
 _FULL_WIDTH = {chr(ord(char) + 0xFEE0): char for char in "0123456789+-.,"}
 _ACCOUNTANTS_MINUS = r"^\s*(?:\(([0-9.,][^()]*)\)|([0-9.,][^-]*)-)\s*$"  # (7.25) and 7.25-
+
+
+def with_shared_commas(scans: Sequence[Scan]) -> list[Scan]:
+    """If one table of an asset has decimal commas, 1.234 may be a thousand in the others too."""
+    if not any(scan.notation and scan.notation.commas_seen for scan in scans):
+        return list(scans)
+    return [
+        scan._replace(notation=scan.notation._replace(commas_seen=True))
+        if scan.notation and not scan.notation.exact
+        else scan
+        for scan in scans
+    ]
 
 
 def quickly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
@@ -29,7 +43,8 @@ def thoroughly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
     if shape.kind == "float":
         number = plain.cast(pl.Float64, strict=False)
         return pl.when(number.is_finite()).then(number)
-    return _fixed(plain, shape).cast(dtype_of(shape), strict=False)
+    number = _fixed(plain, shape).cast(dtype_of(shape), strict=False)
+    return pl.when(~is_abbreviated(text, shape, notation)).then(number)
 
 
 def is_ambiguous(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
@@ -38,6 +53,15 @@ def is_ambiguous(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
 
 def is_too_precise(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
     return _plain(text, shape, notation).str.contains(_excess(shape)) & (shape.kind != "float")
+
+
+def is_abbreviated(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
+    """A spreadsheet saves a whole number of twelve digits or more as it shows it: 1.23457E+15."""
+    if shape.kind != "int" or notation.exact:
+        return pl.lit(False)
+    parts = text.str.extract_groups(r"^\s*-?[1-9](?:[.,]([0-9]*))?[eE]\+(1[1-8])\s*$").struct
+    places = parts[0].str.len_bytes().fill_null(0)
+    return (places < parts[1].cast(pl.UInt32)).fill_null(False)
 
 
 def _usual(text: pl.Expr) -> pl.Expr:

@@ -24,6 +24,7 @@ UUID = r"^\{?" + "-?".join(f"([0-9a-f]{{{length}}})" for length in (8, 4, 4, 4, 
 _NUMBERS = ("int", "float", "decimal")
 _NO_VALUE = r"(?i)^\s*(?:#?n/?a|nan|null|none|nil|-+|\\N)\s*$"
 _DATE_SERIAL = r"^\s*[0-9]{5}(?:[.,][0-9]+)?\s*$"  # Days since 1900, or on some Macs since 1904.
+_END_OF_TIME = r"\b(?:9999|0001)[-./]|[-./](?:9999|0001)[\sT]"
 _CAST_TO_TEXT = Notation(exact=True, decimal=".")
 
 
@@ -111,6 +112,10 @@ def _diagnosis(
                 "is ambiguous, as its separator may mark decimals or thousands (set the asset's "
                 "decimal option to '.' or ',')",
             ),
+            (
+                numbers.is_abbreviated(text, shape, notation),
+                "has lost digits to a spreadsheet's notation (export the column as text)",
+            ),
         ]
     elif shape.kind in ("date", "datetime") and is_text(dtype):
         if notation and notation.date_format:
@@ -120,6 +125,9 @@ def _diagnosis(
             causes = [(moments.is_ambiguous(text), advice)]
         advice = "is a number, not a date (format the column as dates in the spreadsheet)"
         causes.append((text.str.contains(_DATE_SERIAL), advice))
+        if shape.kind == "datetime" and shape.zone and not shape.needs_offset:
+            advice = "is not a datetime within the years 1 to 9999, both in UTC and in its zone"
+            causes.append((text.str.contains(_END_OF_TIME), advice))
     if is_text(dtype) and shape.nullable and notation and not notation.exact:
         advice = "stands for no value, it seems (if so, list it in the asset's null_values option)"
         causes.append((text.str.contains(_NO_VALUE), advice))
@@ -161,6 +169,7 @@ def _text(text: pl.Expr, shape: Shape, notation: Notation) -> Reading:
             return in_two_steps(
                 moments.datetime_quickly(text, shape, notation),
                 lambda it: moments.datetime_thoroughly(it, shape, notation),
+                lambda it: moments.is_plausible_datetime(it, shape),
             )
         case "bool":
             return in_two_steps(_boolean(text), lambda it: _boolean(_folded(it)))
@@ -189,7 +198,7 @@ def _typed(cells: pl.Expr, dtype: pl.DataType, shape: Shape) -> Reading:
     match shape.kind, dtype:
         case "datetime", pl.Datetime(time_zone=zone):
             moment = cells.dt.cast_time_unit("us")
-            return Reading(moments.in_zone(moment, shape, has_zone=zone is not None))
+            return _zoned(moment, shape, has_zone=zone is not None)
         case "int", _ if dtype.is_integer():
             return Reading(cells.cast(target, strict=False))
         case "float", _ if dtype.is_float() or (dtype.is_numeric() and not shape.strict):
@@ -212,8 +221,13 @@ def _typed(cells: pl.Expr, dtype: pl.DataType, shape: Shape) -> Reading:
         case "date", pl.Datetime():
             return Reading(pl.when(cells.dt.time() == pl.time(0)).then(cells.dt.date()))
         case "datetime", pl.Date():
-            return Reading(moments.in_zone(cells.cast(pl.Datetime("us")), shape, has_zone=False))
+            return _zoned(cells.cast(pl.Datetime("us")), shape, has_zone=False)
     raise Unconvertible
+
+
+def _zoned(moment: pl.Expr, shape: Shape, *, has_zone: bool) -> Reading:
+    zoned = moments.in_zone(moment, shape, has_zone=has_zone)
+    return Reading(zoned, lambda value: moments.within_range(value, shape))
 
 
 def _nested(cells: pl.Expr, dtype: pl.DataType, shape: Shape, notation: Notation | None) -> pl.Expr:

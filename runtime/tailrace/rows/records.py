@@ -205,7 +205,9 @@ def _takes(shape: Shape, kind: type) -> bool:
     if shape.kind == "str":
         return issubclass(kind, str | UUID)
     if shape.strict and shape.kind in ("int", "float", "bool"):
-        return kind in STORED_TYPES[shape.kind] or (kind, shape.kind) == (Decimal, "float")
+        return kind in STORED_TYPES[shape.kind] or (
+            shape.kind == "float" and issubclass(kind, Decimal)
+        )
     return issubclass(kind, str | int | float | Decimal | date | time | UUID)
 
 

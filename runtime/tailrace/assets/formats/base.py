@@ -13,6 +13,7 @@ import msgspec
 from zlib_ng import gzip_ng, zlib_ng
 
 from tailrace.assets.base import Notation, Scan
+from tailrace.assets.formats.strftime import for_polars, verify_format
 from tailrace.errors import ConfigurationError
 from tailrace_contracts import Contract, ContractError
 
@@ -63,20 +64,12 @@ class Untyped(Format, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         for option in ("date_format", "datetime_format"):
-            spelling = getattr(self, option)
-            if spelling is not None and not _names_a_day(spelling):
-                raise ValueError(
-                    f"{option} needs a year, a month and a day in strftime codes, as in '%d/%m/%Y'"
-                )
+            if (spelling := getattr(self, option)) is not None:
+                verify_format(option, spelling)
 
     def _notation(self, *, exact: bool = False, commas_seen: bool = False) -> Notation:
-        return Notation(exact, self.decimal, commas_seen, self.date_format, self.datetime_format)
-
-
-def _names_a_day(spelling: str) -> bool:
-    codes = {code.lstrip("-_0")[:1] for code in spelling.split("%")[1:]}
-    parts = ({"Y", "y"}, {"m", "b", "B", "j"}, {"d", "e", "j"})
-    return bool(codes & {"F", "D", "s", "+"}) or all(codes & part for part in parts)
+        formats = for_polars(self.date_format), for_polars(self.datetime_format)
+        return Notation(exact, self.decimal, commas_seen, *formats)
 
 
 def is_gzip(path: Path) -> bool:

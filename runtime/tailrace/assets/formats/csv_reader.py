@@ -24,6 +24,8 @@ _OPEN_QUOTE = r' *"(?:[^"]|"")*'
 _DECIMAL_COMMA = re.compile(rb",(?<=[0-9],)(?:[0-9]{1,2}(?![0-9])|[0-9]{4})")
 _QUOTED_DECIMAL_COMMA = re.compile(rb'"-?[0-9.]+,(?:[0-9]{1,2}|[0-9]{4,})"')
 _DOTTED_MILLIONS = re.compile(rb"\.(?<=[0-9]\.)(?<!\.[0-9]{3}\.)[0-9]{3}\.[0-9]{3}(?![0-9.])")
+_POINT_OR_THOUSAND = r"^[\s(+\u2212-]*[1-9][0-9]{0,2}\.[0-9]{3}[\s)-]*$"
+_DECIMAL_POINT = r"^[\s(+\u2212-]*[0-9,' ]*\.[0-9]+(?:[eE][-+]?[0-9]+)?[\s)-]*$"
 
 
 class CsvReader:
@@ -60,6 +62,7 @@ class CsvReader:
         self._preamble_bytes = int(top["bytes"].head(header.row).sum())
         # Where even headers and numbers are quoted, "" is the only way to write "nothing".
         written = top.slice(header.row - 1).filter(pl.col("cells").list.len() == len(self._cells))
+        self._top = written["cells"].head(HEADER_ROWS) if has_header else written["cells"].clear()
         self._quotes_all = has_header and written["quoted"].all()
 
     def batches(self) -> Iterator[pl.DataFrame]:
@@ -84,6 +87,19 @@ class CsvReader:
                 f"Row {row:,} of {self._file.path} opens a quote that is never closed. Close it, "
                 "or check whether the file was cut short."
             )
+
+    def has_doubtful_points(self) -> bool:
+        """Whether some number is like 1.500, and none has a point that must mark decimals."""
+        names = self._table.fraction_names
+        top = pl.DataFrame(self._top.to_list(), dict(self._cells), orient="row")
+        is_doubtful = False
+        for batch in chain([top], self.batches() if names else []):
+            for cells in batch.select(names or pl.all()):
+                either = cells.str.contains(_POINT_OR_THOUSAND)
+                if (cells.str.contains(_DECIMAL_POINT) & ~either).any():
+                    return False
+                is_doubtful |= either.any()
+        return is_doubtful
 
     def _head(self) -> bytes:
         head = b""

@@ -48,7 +48,11 @@ class Csv(Untyped, frozen=True, kw_only=True):
             trim=self.trim,
             unescape=self.escape_formulas,
         )
-        commas_seen = not self.decimal and has_decimal_commas(file, reader.separator)
+        commas_seen = not self.decimal and (
+            has_decimal_commas(file, reader.separator)
+            # Semicolons are the custom where a comma marks decimals and a point thousands.
+            or (reader.separator == ";" and reader.has_doubtful_points())
+        )
         frame = with_nulls(frame_of(reader.batches, reader.schema), self.null_values)
         return Scan(frame, notation=self._notation(commas_seen=commas_seen))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, ClassVar
 
@@ -24,11 +25,18 @@ class JsonLines(Untyped, frozen=True, kw_only=True):
         verify_encoding(self.encoding)
 
     def _scan(self, path: Path, contract: Contract, scratch: Path) -> Scan:
-        from tailrace.assets.formats.json_reader import lines_of, tabulated
+        from tailrace.assets.formats.json_reader import has_decimal_commas, tabulated
 
         file = TextFile(path, self.encoding)
-        frame = tabulated(lambda: lines_of(file), file, contract)
-        return Scan(frame, notation=self._notation(exact=True))
+        commas_seen = not self.decimal and has_decimal_commas(file, contract)
+        notation = self._notation(exact=True, commas_seen=commas_seen)
+        frame = tabulated(lambda: self._batches(file), file, contract, notation)
+        return Scan(frame, notation=notation)
+
+    def _batches(self, file: TextFile) -> Iterator[pl.DataFrame]:
+        from tailrace.assets.formats.json_reader import lines_of
+
+        return lines_of(file)
 
     def _encode(self, frame: pl.LazyFrame, file: IO[bytes]) -> None:
         from tailrace.assets.formats.json_writer import write_lines
@@ -41,12 +49,10 @@ class Json(JsonLines, frozen=True, kw_only=True):
 
     records: str | None = None  # The key that holds the array, with dots between nested keys.
 
-    def _scan(self, path: Path, contract: Contract, scratch: Path) -> Scan:
-        from tailrace.assets.formats.json_reader import items_of, tabulated
+    def _batches(self, file: TextFile) -> Iterator[pl.DataFrame]:
+        from tailrace.assets.formats.json_reader import items_of
 
-        file = TextFile(path, self.encoding)
-        frame = tabulated(lambda: items_of(file, self.records), file, contract)
-        return Scan(frame, notation=self._notation(exact=True))
+        return items_of(file, self.records)
 
     def _encode(self, frame: pl.LazyFrame, file: IO[bytes]) -> None:
         from tailrace.assets.formats.json_writer import write_array

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from decimal import Decimal
 from itertools import chain
 
 import msgspec
 import polars as pl
 
+from tailrace.assets.base import Notation
 from tailrace.assets.formats.json_tidy import TidyRecords
 from tailrace.assets.formats.text import MAX_ROW_BYTES, TextFile, end_of_lines
 from tailrace.errors import suggest
@@ -20,6 +22,29 @@ from tailrace_contracts import Contract, ContractError, Shape
 
 _NOT_FINITE = r"[:,\[]\s*-?(?:NaN|Infinity)\b"
 _NOT_FINITE_ADVICE = "JSON has no NaN or Infinity, so write null"
+_DECIMAL_COMMA = re.compile(rb',(?<=[0-9],)(?:[0-9]{1,2}|[0-9]{4,})"')
+_KEY_OF_NUMBER = re.compile(rb'"([^"]*)"\s*:\s*"-?[0-9. ]+$')
+
+
+class _AmongCommas(Decimal):
+    """A true JSON number, spelt so that it keeps its value where strings have decimal commas."""
+
+    def __str__(self) -> str:
+        text = super().__str__().replace(".", ",")
+        return text + "0" * (text[-4:-3] == "," and "E" not in text)  # 1,234 has two meanings.
+
+
+def has_decimal_commas(file: TextFile, contract: Contract) -> bool:
+    """Whether a string such as "2,5" stands for one of the contract's numbers, near the top."""
+    numeric = [it for it in contract.columns if it.shape.kind in ("float", "decimal")]
+    if not numeric:
+        return False
+    with closing(file.blocks(1 << 20)) as blocks:
+        top = next(blocks, b"")
+    commas = (found.start() for found in _DECIMAL_COMMA.finditer(top))
+    members = (_KEY_OF_NUMBER.search(top, max(at - 200, 0), at) for at in commas)
+    keys = {member[1].decode(errors="replace") for member in members if member}
+    return bool(candidates(list(keys), numeric))
 
 
 def lines_of(file: TextFile) -> Iterator[pl.DataFrame]:
@@ -100,10 +125,15 @@ def _array(file: TextFile, under: str | None) -> list[msgspec.Raw]:
 
 
 def tabulated(
-    batches: Callable[[], Iterator[pl.DataFrame]], file: TextFile, contract: Contract
+    batches: Callable[[], Iterator[pl.DataFrame]],
+    file: TextFile,
+    contract: Contract,
+    notation: Notation,
 ) -> pl.LazyFrame:
     exactly = any(_has_decimals(column.shape) for column in contract.columns)
-    decoder = msgspec.json.Decoder(float_hook=Decimal if exactly else None)
+    has_commas = notation.decimal == "," or notation.commas_seen
+    hook = _AmongCommas if has_commas else Decimal if exactly else None
+    decoder = msgspec.json.Decoder(float_hook=hook)
 
     def decode(text: str) -> object:
         try:
@@ -125,7 +155,7 @@ def tabulated(
         keys: set[str] = set()
         for batch in filter(len, batches()):
             parts = []
-            tidy = TidyRecords.like(decode(batch[RAW][0]), contract)
+            tidy = None if has_commas else TidyRecords.like(decode(batch[RAW][0]), contract)
             if tidy and (is_tidy := tidy.among(batch[RAW])).any():
                 quick, batch, unseen = batch.filter(is_tidy), batch.filter(~is_tidy), []
                 parts.append(tidy.tabulate(quick[RAW]).with_columns(quick[ROW]))

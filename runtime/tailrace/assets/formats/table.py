@@ -89,6 +89,11 @@ class Table:
             for it in contract.columns
             if it.shape.kind == "str" and it.name in located
         ]
+        self.fraction_names = [
+            self.by_column[it.name]
+            for it in contract.columns
+            if it.shape.kind in ("float", "decimal") and it.name in located
+        ]
         # Otherwise a row of nulls that was written would vanish when it is read back.
         self._null_rows_count = all(column.shape.nullable for column in contract.columns)
 

@@ -18,6 +18,9 @@ _LOOK_ALIKES = (
     *("big5", "gb18030", "koi8-r", "mac-roman"),
 )
 _SAMPLE_LINES = 2_000
+_ASCII = bytes(range(128))
+# Not every pair that is valid UTF-8: in cp1252, a capital with an accent may precede a quote.
+_LIKE_UTF8 = re.compile(rb"[\xc2-\xc5\xce-\xd1\xd7-\xd9][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}")
 
 
 def verify_encoding(encoding: str | None) -> None:
@@ -30,7 +33,7 @@ def verify_encoding(encoding: str | None) -> None:
 class TextFile:
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path = path
-        self._encoding = encoding
+        self._encoding, self._is_declared = encoding, encoding is not None
 
     def blocks(self, size: int = BLOCK_BYTES) -> Generator[bytes, None, None]:
         """Blocks that mostly end with a line. A file in UTF-8 is left for its parser to verify."""
@@ -41,6 +44,11 @@ class TextFile:
                 block = raw = file.read(size) + file.readline(1 << 16)
                 if self._encoding is None and not block.isascii():
                     self._encoding = self._undeclared_encoding(block)
+                if self._encoding == "cp1252" and not self._is_declared and _has_utf8(block):
+                    raise ContractError(
+                        f"{self.path} has some lines in cp1252 and others in UTF-8. Save it in "
+                        "one encoding, or if it is all cp1252, set the asset's encoding option."
+                    )
                 if self._encoding and not codecs.lookup(self._encoding).name.startswith("utf-8"):
                     decoder = decoder or codecs.getincrementaldecoder(self._encoding)()
                     try:
@@ -108,6 +116,13 @@ def end_of_lines(data: bytes) -> int:
 
 def _beyond_ascii(block: bytes) -> Iterator[bytes]:
     return filterfalse(bytes.isascii, [] if block.isascii() else block.splitlines())
+
+
+def _has_utf8(block: bytes) -> bool:
+    if not _LIKE_UTF8.search(block.translate(None, _ASCII)):  # Far quicker than going by lines.
+        return False
+    suspects = filter(_LIKE_UTF8.search, block.splitlines())
+    return any(line.decode(errors="ignore").encode() == line for line in suspects)
 
 
 def _rival_of_cp1252(sample: bytes) -> str | None:
