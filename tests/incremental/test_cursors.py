@@ -1,7 +1,9 @@
 import json
 import os
 import shutil
+import sqlite3
 import threading
+from contextlib import closing
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -304,3 +306,98 @@ def test_overwriting_with_only_the_new_rows_is_warned_of():
     assert feed.pipeline.validate(feed.profile.replace(assets={"good": sink})).has_warning(
         "PMPLAN110"
     )
+
+
+def test_a_line_that_is_still_being_written_is_left_for_later():
+    feed, done = Feed({"plugin": "csv", "path": "a.csv"}, cursor="at"), threading.Event()
+    Path("a.csv").write_text("at,id\n2026-01-01 09:00,1\n2026-01-01 09:01,12")
+
+    def keep_writing():
+        while not done.wait(0.02):
+            os.utime("a.csv")
+
+    writer = threading.Thread(target=keep_writing)
+    writer.start()
+    try:
+        feed.run()
+    finally:
+        done.set()
+        writer.join()
+    assert feed.ids == [1]
+    with Path("a.csv").open("a") as file:
+        file.write("345\n")
+    feed.run()
+    assert (feed.ids, feed.bad.records) == ([1, 12345], [])
+
+
+@pytest.mark.parametrize("changed", ["fail", "ignore"])
+def test_a_name_that_is_used_again_after_the_folder_was_empty_is_a_new_file(changed):
+    feed = Feed(FOLDER, cursor=Cursor.files(settle_seconds=0, changed=changed))
+    drop("export", 1)
+    feed.run()
+    Path("inbox/export.jsonl").unlink()
+    feed.run()
+    drop("export", 22)
+    feed.run()
+    feed.run()
+    assert feed.ids == [1, 22]
+
+
+def test_a_folder_that_only_seemed_empty_is_not_loaded_again():
+    feed = Feed(FOLDER, cursor=FILES)
+    drop("a", 1)
+    feed.run()
+    Path("inbox/a.jsonl").rename("away")
+    feed.run()
+    Path("away").rename("inbox/a.jsonl")
+    feed.run()
+    assert feed.ids == [1]
+    drop("a", 1, 2)
+    with pytest.raises(RunFailed, match="has changed"):
+        feed.run()
+
+
+def test_a_loaded_file_that_moves_to_a_subfolder_is_not_loaded_again():
+    feed = Feed(FOLDER, cursor=FILES)
+    drop("a", 1)
+    feed.run()
+    Path("inbox/done").mkdir()
+    Path("inbox/a.jsonl").rename("inbox/done/a.jsonl")
+    feed.run()
+    drop("a", 2)
+    feed.run()
+    assert feed.ids == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "edit", [{"parameters": {"side": 1}}, {"query": "SELECT * FROM orders WHERE id % 2 != :side"}]
+)
+def test_a_cursor_does_not_pass_to_another_query_unasked(edit):
+    query = "SELECT * FROM orders WHERE id % 2 = :side"
+    source = {"plugin": "sql", "url": TABLE["url"], "query": query, "parameters": {"side": 0}}
+    insert(1, 2, 3)
+    Feed(source, cursor="id").run()
+    feed = Feed(source | edit, cursor="id")
+    with pytest.raises(RunFailed, match="--follow"):
+        feed.run()
+    assert cursors("Orders", "--follow", "raw").exit_code == 0
+    feed.run()
+    feed.run()
+    assert feed.ids == [3]
+
+
+def test_a_reject_that_is_corrected_inside_the_window_is_loaded_once():
+    class Priced(Order):
+        price: int
+
+    def execute(statement):
+        with closing(sqlite3.connect("shop.db")) as db, db:
+            db.execute(statement)
+
+    feed = Feed(TABLE, contract=Priced, cursor=LOOKING_BACK)
+    insert(order(1, 5), order(2, 0))
+    execute("ALTER TABLE orders ADD price DEFAULT 1")
+    for price in ("'x'", "'x'", 7, 8):
+        execute(f"UPDATE orders SET price = {price} WHERE id = 2")
+        feed.run()
+    assert (feed.ids, len(feed.bad.records)) == ([1, 2], 1)

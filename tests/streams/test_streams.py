@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import itertools
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -86,9 +87,9 @@ def test_a_file_is_left_alone_while_it_may_still_be_written():
     Path("inbox").mkdir()
     Path("inbox/a.jsonl").write_text('{"id": 1, "at": "2026-01-')
     Path("b").write_text('{"id": 2, "at": "2026-01-01 00:00"}')
-    eventually(
-        lambda: Path("b").chmod(0o600) or Path("b").stat().st_ctime > Path("b").stat().st_mtime
-    )
+    os.utime("b", (0, 0))
+    torn = Path("inbox/a.jsonl")  # A change of mode does not show that its writer is done.
+    eventually(lambda: torn.chmod(0o600) or torn.stat().st_ctime > torn.stat().st_mtime)
     Path("b").rename("inbox/b.jsonl")
     feed.stream(max_batches=1)
     assert (feed.ids, feed.bad.records) == ([2], [])
@@ -325,3 +326,31 @@ def test_a_stream_starts_again_after_its_failed_batch_has_been_pruned():
         assert len(runtime.prune(failed=True)) == 2
     feed.drain()
     assert feed.ids == [1]
+
+
+@pytest.mark.parametrize(("plugin", "writer"), [("csv", "write_csv"), ("jsonl", "write_ndjson")])
+def test_an_empty_file_is_read_again_when_its_writer_fills_it(plugin, writer):
+    feed = Feed({**FOLDER, "plugin": plugin}, cursor=FILES)
+    Path("inbox").mkdir()
+    Path(f"inbox/a.{plugin}").touch()
+    assert feed.drain().batches == 1
+    feed.run()
+    getattr(pl.DataFrame([order(1)]), writer)(f"inbox/a.{plugin}")
+    feed.drain()
+    assert (feed.ids, feed.drain().batches) == ([1], 0)
+
+
+def test_a_column_of_an_empty_folder_is_idle():
+    feed = Feed(FOLDER, cursor="id")
+    Path("inbox").mkdir()
+    assert feed.drain().batches == 0
+    drop("a", 1)
+    feed.drain()
+    assert feed.ids == [1]
+
+
+def test_a_finished_file_with_no_last_line_end_is_loaded_whole():
+    feed = Feed({"plugin": "csv", "path": "a.csv"}, cursor="id")
+    Path("a.csv").write_text("at,id\n2026-01-01 09:00,9\n2026-01-01 09:00,5")
+    feed.drain()
+    assert feed.ids == [9, 5]

@@ -48,6 +48,15 @@ class FileInfo(NamedTuple):
     written_at: float | None = None  # When it last grew, if it may be growing still.
 
 
+class Tail(NamedTuple):
+    """The end of a file to which a writer may be adding lines."""
+
+    inode: int
+    size: int
+    written_at: float
+    is_midline: bool
+
+
 class Source(ABC):
     @property
     @abstractmethod
@@ -77,6 +86,14 @@ class Source(ABC):
     def digest(self) -> str:
         """Of the content of a partition."""
         return self.version() or ""
+
+    def tails(self) -> dict[str, Tail]:
+        """For `Cursor.column()`: of the files that can grow by lines, under their `Scan.file`."""
+        return {}
+
+    def selection(self) -> str | None:
+        """A digest of what, besides its location, decides which rows it has."""
+        return None
 
     def from_value(
         self, contract: Contract, column: Column, low: object, limit: int | None, scratch: Path

@@ -1,11 +1,12 @@
 """Reads the files of a folder that have not been loaded.
 
-The mark names the loaded files that are still there, so it is no larger than the folder.
+The mark names the loaded files that are still there, so it is no larger than the folder. A name
+is vacated if its file gave no rows to load, or if the whole folder was found empty. That may be a
+share that is not mounted, so the very same file is not read again, but any other is new.
 """
 
 import re
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,26 +20,32 @@ from tailrace.rows.records import Malformed, tabulate
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract, ContractError
 
+_OF_NO_BYTES = "0-0"  # The digest of an empty local file.
+_UNLOADED = ""  # In place of the digest of a file that gave nothing.
+
 
 class FileReader(Reader):
     def __init__(self, cursor: FileCursor, source: Source, contract: Contract) -> None:
         self._cursor, self._source, self._contract = cursor, source, contract
         self._touched: dict[str, str] = {}  # The stamps of files that proved to be unchanged.
+        self._missed: set[str] = set()  # The names that a look found gone, since the last batch.
+        self._digests: dict[FileInfo, str] = {}  # Of files that may have been moved.
         if re.match(r"\w{2,}://", source.location):
             self.poll_seconds = 1.0  # Each listing is a request.
 
     def fullness(self, mark: Mark, size: Size) -> float | None:
-        new = self._new(mark, self._source.files())
+        _, _, new = self._look(mark)
         ready = sum(map(self._is_settled, new.values()))
         return ready / size.files if ready or not new else None
 
     def take(self, mark: Mark, size: Size | None, scratch: Path) -> Haul:
-        return self._haul(mark, size, scratch, lambda file, to: file.read(self._contract, to))
+        return self._haul(mark, size, scratch, salvaging=False)
 
     def salvage(self, mark: Mark, size: Size, scratch: Path) -> Haul:
-        return self._haul(mark, size, scratch, self._read_or_reject)
+        return self._haul(mark, size, scratch, salvaging=True)
 
-    def _read_or_reject(self, file: Source, scratch: Path) -> list[Scan]:
+    def _read_or_reject(self, file: Source, scratch: Path) -> tuple[list[Scan], bool]:
+        """Its scans, and whether it could be read."""
         try:
             scans = file.read(self._contract, scratch)
             for _ in Verdicts(scans, self._contract).values().collect_batches():
@@ -46,46 +53,83 @@ class FileReader(Reader):
         except ContractError as error:
             fault = Malformed(f"the whole file was passed over: {error}")
             rejected = tabulate([fault], [b"null"], self._contract)
-            return [Scan(rejected.lazy(), file.location, notation=Notation(exact=True))]
-        return scans
+            return [Scan(rejected.lazy(), file.location, notation=Notation(exact=True))], False
+        return scans, True
 
-    def _haul(
-        self,
-        mark: Mark,
-        size: Size | None,
-        scratch: Path,
-        read: Callable[[Source, Path], list[Scan]],
-    ) -> Haul:
-        present = self._source.files()
-        new = self._new(mark, present)
+    def _haul(self, mark: Mark, size: Size | None, scratch: Path, *, salvaging: bool) -> Haul:
+        mark, present, new = self._look(mark)
         if size is None and not all(map(self._is_settled, new.values())):
             time.sleep(self._cursor.settle_seconds)
-            present = self._source.files()
-            new = self._new(mark, present)
+            mark, present, new = self._look(mark)
         chosen = [name for name, file in new.items() if self._is_settled(file)]
         chosen = chosen[: size.files if size else None]
 
-        # A listing with none of them may be of a share that is not mounted, so it proves nothing.
         files = dict(mark.files) if not present else {}
         for name in present.keys() & mark.files.keys():
             stamp, digest = mark.files[name]
             files[name] = self._touched.get(name, stamp), digest
         self._touched.clear()
+        # A loaded file that is back as it was has its name again.
+        vacated = {
+            name
+            for name in files.keys() & mark.vacated
+            if name not in present or name in new or files[name][1] == _UNLOADED
+        }
         scans = []
         for position, name in enumerate(chosen):
             source = self._source.partition(new[name].partition)
             files[name] = new[name].stamp, source.digest()
-            scans += read(source, scratch / str(position))
-        return Haul(scans, lambda valid: replace(mark, files=files))
+            if salvaging:
+                read, is_readable = self._read_or_reject(source, scratch / str(position))
+            else:
+                read, is_readable = source.read(self._contract, scratch / str(position)), True
+            scans += read
+            vacated.discard(name)
+            if not is_readable or files[name][1] == _OF_NO_BYTES:
+                vacated.add(name)
+                files[name] = new[name].stamp, _UNLOADED
 
-    def _new(self, mark: Mark, present: dict[str, FileInfo]) -> dict[str, FileInfo]:
-        return {name: file for name, file in present.items() if self._is_new(mark, name, file)}
+        def mark_after(valid: object) -> Mark:
+            self._missed.clear()
+            self._digests.clear()
+            return replace(mark, files=files, vacated=tuple(sorted(vacated)))
 
-    def _is_new(self, mark: Mark, name: str, file: FileInfo) -> bool:
-        if name not in mark.files:
+        return Haul(scans, mark_after)
+
+    def _look(self, mark: Mark) -> tuple[Mark, dict[str, FileInfo], dict[str, FileInfo]]:
+        """The mark with what has moved or gone since, the files there are, and the new ones."""
+        present = self._source.files()
+        files = self._after_moves(mark, present)
+        self._missed |= files.keys() - present.keys()
+        vacated = {*mark.vacated, *self._missed}
+        new = {
+            name: file
+            for name, file in present.items()
+            if name not in files or self._is_new(name, file, *files[name], name in vacated)
+        }
+        return replace(mark, files=files, vacated=tuple(vacated)), present, new
+
+    def _after_moves(self, mark: Mark, present: dict[str, FileInfo]) -> dict[str, tuple[str, str]]:
+        """A file has moved if one with its base name, time and content has taken its place."""
+        files = dict(mark.files)
+        gone = {(Path(name).name, files[name][0]): name for name in files.keys() - present.keys()}
+        for name in sorted(present.keys() - files.keys()) if gone else ():
+            file = present[name]
+            # An object's stamp has no time in it, and a new object may well equal an old one.
+            if file.written_at is None or not (old := gone.get((Path(name).name, file.stamp))):
+                continue
+            if file not in self._digests:
+                self._digests[file] = self._source.partition(file.partition).digest()
+            if files.get(old) == (file.stamp, self._digests[file]):
+                files[name] = files.pop(old)
+        return files
+
+    def _is_new(self, name: str, file: FileInfo, stamp: str, digest: str, is_vacated: bool) -> bool:
+        if file.stamp in (stamp, self._touched.get(name)):
+            return False
+        if is_vacated:
             return True
-        stamp, digest = mark.files[name]
-        if self._cursor.changed == "ignore" or file.stamp in (stamp, self._touched.get(name)):
+        if self._cursor.changed == "ignore":
             return False
         if self._source.partition(file.partition).digest() == digest:
             self._touched[name] = file.stamp

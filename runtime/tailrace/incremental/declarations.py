@@ -44,7 +44,7 @@ class Cursor(Struct, frozen=True):
     def files(*, settle_seconds: float = 1.0, changed: Changed = "fail") -> Cursor:
         """The files that have not been loaded.
 
-        One that is written in place is read once it has been still for `settle_seconds`.
+        Each is read once it has been still for `settle_seconds`.
         `changed` says what to do about a file that changes after it was loaded.
         """
         if not (isinstance(settle_seconds, int | float) and settle_seconds >= 0):

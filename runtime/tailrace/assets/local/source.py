@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from zlib import crc32
 
-from tailrace.assets.base import FileInfo, Scan, Source
+from tailrace.assets.base import FileInfo, Scan, Source, Tail
 from tailrace.assets.codec import Codec
 from tailrace.assets.layout import has_suffix, is_visible
 from tailrace.errors import PermanentError, suggest
 
 if TYPE_CHECKING:
     from tailrace_contracts import Contract
+
+_OF_LINES = (".csv", ".tsv", ".jsonl")
 
 
 class LocalSource(Source):
@@ -62,11 +64,22 @@ class LocalSource(Source):
         for file in sorted(self._names()):
             with suppress(FileNotFoundError):  # It has been cleared away since it was listed.
                 stat = os.stat(file)  # noqa: PTH116
-                # A rename changes only the first of these, and shows that its writer is done.
-                was_moved = os.name == "posix" and stat.st_ctime_ns > stat.st_mtime_ns
                 stamp = f"{stat.st_size:x}-{stat.st_mtime_ns:x}"
-                written_at = None if was_moved else stat.st_mtime
-                found[file.removeprefix(prefix)] = FileInfo(file, stamp, written_at)
+                found[file.removeprefix(prefix)] = FileInfo(file, stamp, stat.st_mtime)
+        return found
+
+    def tails(self) -> dict[str, Tail]:
+        found = {}
+        for path in self._files() if self._codec.suffix in _OF_LINES else ():
+            if path.suffix.lower() == ".gz":
+                continue
+            with suppress(OSError), path.open("rb") as file:  # Reading it says what is wrong.
+                stat = os.fstat(file.fileno())
+                file.seek(max(stat.st_size - 2, 0))
+                is_whole = file.read(2).endswith((b"\n", b"\r", b"\n\0"))  # The last is UTF-16.
+                found[path.as_posix()] = Tail(
+                    stat.st_ino, stat.st_size, stat.st_mtime, is_midline=not is_whole
+                )
         return found
 
     def digest(self) -> str:

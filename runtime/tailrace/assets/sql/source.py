@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from hashlib import blake2b
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -55,6 +56,10 @@ class SqlSource(Source):
         with self._database.begin(self.location, write=False) as transaction:
             rows = transaction.copy_out(self._query, contract, scratch)
         return [Scan(rows, self.location, notation=Notation(exact=True))]
+
+    def selection(self) -> str:
+        parameters = sorted((name, str(value)) for name, value in self._query.parameters.items())
+        return blake2b(repr((self._query.text.strip(), parameters)).encode()).hexdigest()[:16]
 
     def from_value(
         self, contract: Contract, column: Column, low: object, limit: int | None, scratch: Path
