@@ -57,6 +57,8 @@ def check_order(events):
                 succeeded.discard(stale)
             if event.stale:  # A pipeline that had succeeded must then start over.
                 words[None, ()] += "|"
+            for decided in [each for each in words if each[0] in event.rerun + event.assume_done]:
+                words[decided] += "|" * bool(words[decided])  # So may a step, on a decision.
         elif event.type == "attempt_started":
             attempts[task] += 1
             assert event.attempt == attempts[task], f"{event} breaks the count"
