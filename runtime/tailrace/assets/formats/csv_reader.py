@@ -24,6 +24,7 @@ _OPEN_QUOTE = r' *"(?:[^"]|"")*'
 _DECIMAL_COMMA = re.compile(rb",(?<=[0-9],)(?:[0-9]{1,2}(?![0-9])|[0-9]{4})")
 _QUOTED_DECIMAL_COMMA = re.compile(rb'"-?[0-9.]+,(?:[0-9]{1,2}|[0-9]{4,})"')
 _DOTTED_MILLIONS = re.compile(rb"\.(?<=[0-9]\.)(?<!\.[0-9]{3}\.)[0-9]{3}\.[0-9]{3}(?![0-9.])")
+_THREE_PLACES = re.compile(rb"\.(?<=[0-9]\.)[0-9]{3}(?![0-9.])")
 _POINT_OR_THOUSAND = r"^[\s(+\u2212-]*[1-9][0-9]{0,2}\.[0-9]{3}[\s)-]*$"
 _DECIMAL_POINT = r"^[\s(+\u2212-]*[0-9,' ]*\.[0-9]+(?:[eE][-+]?[0-9]+)?[\s)-]*$"
 
@@ -93,13 +94,18 @@ class CsvReader:
         names = self._table.fraction_names
         top = pl.DataFrame(self._top.to_list(), dict(self._cells), orient="row")
         is_doubtful = False
-        for batch in chain([top], self.batches() if names else []):
+        for batch in chain([top], self._batches_with_points() if names else []):
             for cells in batch.select(names or pl.all()):
                 either = cells.str.contains(_POINT_OR_THOUSAND)
                 if (cells.str.contains(_DECIMAL_POINT) & ~either).any():
                     return False
                 is_doubtful |= either.any()
         return is_doubtful
+
+    def _batches_with_points(self) -> Iterator[pl.DataFrame]:
+        """A search is far cheaper than parsing, and most files end here."""
+        if any(map(_THREE_PLACES.search, self._file.blocks())):
+            yield from self.batches()
 
     def _head(self) -> bytes:
         head = b""
