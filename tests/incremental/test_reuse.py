@@ -132,3 +132,17 @@ def test_rows_that_failed_a_gate_are_not_kept():
     assert not feed.run(raise_on_failure=False).success
     feed.run()
     assert feed.run().has_diagnostic(REUSED) and feed.ids == [1, 1]
+
+
+RATES = {}
+
+
+def test_a_change_in_the_data_of_a_global_runs_it_again(monkeypatch):
+    convert = node(lambda x: x * RATES["euro"], name="convert", reuse=True)
+    monkeypatch.setitem(RATES, "euro", 2)
+    convert.run(1)
+    assert convert.run(1).has_diagnostic(REUSED)
+    monkeypatch.setitem(RATES, "euro", 30)
+    result = convert.run(1)
+    assert result.value == 30
+    assert diagnostic(result, RAN).message == "It ran, because its global data changed."

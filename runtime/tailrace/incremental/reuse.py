@@ -9,7 +9,7 @@ import shutil
 from contextlib import suppress
 from datetime import datetime
 from hashlib import blake2b, file_digest
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import msgspec
 from msgspec.structs import replace
@@ -171,10 +171,24 @@ def _key_of(activity: Activity) -> Key | None:
     resources = [(name, run.plan.profile.resources[name]) for name in planned.resources]
     return {
         "code": task.step.fingerprint,
+        "global data": _digest([*map(_digest_of_data, call.reach.data())] if call else []),
         "params": _digest([(it.name, given.get(it.name)) for it in call.params] if call else []),
         "input": _digest(inputs),
         "profile": Reach((run.plan.profile.name, frozen(dict(resources)))).fingerprint,
     }
+
+
+def _digest_of_data(value: object) -> str:
+    """Another kind of object within it counts only by its type."""
+    if isinstance(value, set | frozenset):
+        value = sorted(map(repr, value))
+    try:
+        encoded = msgspec.msgpack.encode(
+            value, enc_hook=lambda it: str(it if isinstance(it, PurePath | complex) else type(it))
+        )
+    except (OverflowError, RecursionError, TypeError, ValueError):
+        encoded = ascii(value).encode()
+    return blake2b(encoded, digest_size=16).hexdigest()
 
 
 def _digest_of_rows(file: Path) -> str:

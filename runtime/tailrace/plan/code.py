@@ -30,6 +30,7 @@ from tailrace.plan.statements import Definition, first_argument, source_in
 from tailrace.secrets import Secret
 
 _CONSTANTS = (str, bytes, int, float, complex, type(None), Decimal, date, time, timedelta, Enum)
+_DATA = (*_CONSTANTS, PurePath, dict, list, tuple, set, frozenset)
 _METHODS = (FunctionType, staticmethod, classmethod, property, cached_property)
 _STANDARD_LIBRARY = str(PurePath(os.__file__).parent)
 _BUILT_IN = {name.removeprefix("_") for name in sys.builtin_module_names}
@@ -47,6 +48,7 @@ class Reach:
         self.packages: set[str] = set()  # The libraries that it refers to.
         self.functions: set[object] = set()
         self.modules: set[str] = set()
+        self._variables: list[tuple[Namespace, str]] = []  # The globals that it refers to.
         self._parts: list[object] = []
         self._seen: dict[object, object] = {}
         pending = [root, *more]
@@ -57,6 +59,14 @@ class Reach:
         self.fingerprint = digest(*self._parts)
         """Changes with the code, but not with comments, docstrings, layout or mutable state."""
         del self._parts, self._seen
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_variables": []}  # Or whole modules would travel to a worker.
+
+    def data(self) -> Iterator[object]:
+        """What those of its globals that are plain data hold now."""
+        values = (namespace.get(name) for namespace, name in self._variables)
+        return (value for value in values if isinstance(value, _DATA))
 
     def _visit(self, value: object) -> Iterator[object]:
         if isinstance(value, (*_CONSTANTS, PurePath, Secret)):
@@ -136,6 +146,7 @@ class Reach:
             if (id(namespace), name) in self._seen:
                 continue
             self._seen[id(namespace), name] = None
+            self._variables.append((namespace, name))
             definition = variables.get(name, Definition())
             self._parts.append(definition.text)
             yield from self._globals(namespace, definition.mentions, attributes)
