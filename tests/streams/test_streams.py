@@ -354,3 +354,20 @@ def test_a_finished_file_with_no_last_line_end_is_loaded_whole():
     Path("a.csv").write_text("at,id\n2026-01-01 09:00,9\n2026-01-01 09:00,5")
     feed.drain()
     assert feed.ids == [9, 5]
+
+
+def test_a_column_waits_for_a_writer_that_pauses_in_the_midst_of_a_line():
+    source = {"plugin": "csv", "path": "a.csv"}
+    feed = Feed(source, cursor=Cursor.column("at", settle_seconds=3600))
+    Path("a.csv").write_text("at,id\n2026-01-01 09:00,1\n2026-01-01 09:01,12")
+    os.utime("a.csv", (time.time() - 60,) * 2)
+
+    def finish():
+        with Path("a.csv").open("a") as file:
+            file.write("345\n")
+
+    writer = threading.Timer(0.5, finish)
+    writer.start()
+    feed.drain()
+    writer.join()
+    assert feed.ids == [1, 12345]

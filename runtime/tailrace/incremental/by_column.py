@@ -31,7 +31,6 @@ from tailrace.rows.reserved import FAULT, PREFIX, ROW
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract
 
-_SETTLE_SECONDS = 1.0  # A last line with no line end is whole once its file is this still.
 _REJECT = "!"  # Begins the digest of one.
 _PLACE, _VALUE = f"{PREFIX}place", f"{PREFIX}value"
 _PARSERS: dict[str, Callable[[str], Any]] = {
@@ -72,8 +71,8 @@ class ColumnReader(Reader):
 
     def _let_settle(self) -> None:
         """A finished file is taken whole, or its other rows might move the cursor past its last."""
-        deadline = time.monotonic() + 2 * _SETTLE_SECONDS
-        while any(map(_is_unfinished, self._source.tails().values())):
+        deadline = time.monotonic() + 2 * self._cursor.settle_seconds
+        while any(map(self._is_unfinished, self._source.tails().values())):
             if time.monotonic() > deadline:
                 return
             time.sleep(0.05)
@@ -116,14 +115,16 @@ class ColumnReader(Reader):
     def _steady(self, source: Source, scratch: Path) -> list[Scan]:
         """Scans that give the same rows each time, although a file may grow meanwhile."""
         before = source.tails()
-        torn = {file for file, tail in before.items() if _is_unfinished(tail)}
+        torn = {file for file, tail in before.items() if self._is_unfinished(tail)}
         scans = [it for it in source.read(self._contract, scratch) if it.frame.collect_schema()]
         if source.version() is None:
             return scans
         copies = [scratch / f"steady-{position}.arrow" for position in range(len(scans))]
         for scan, copy in zip(scans, copies, strict=True):
             scan.frame.sink_ipc(copy, mkdir=True)
-        torn |= {file for file, tail in source.tails().items() if _grew(before.get(file), tail)}
+        torn |= {
+            file for file, tail in source.tails().items() if self._grew(before.get(file), tail)
+        }
         self._has_withheld = bool(torn)
         steady = []
         for scan, copy in zip(scans, copies, strict=True):
@@ -132,6 +133,15 @@ class ColumnReader(Reader):
                 frame = frame.head(max(_height(frame) - 1, 0))
             steady.append(scan._replace(frame=frame))
         return steady
+
+    def _is_unfinished(self, tail: Tail) -> bool:
+        return tail.is_midline and abs(time.time() - tail.written_at) < self._cursor.settle_seconds
+
+    def _grew(self, before: Tail | None, after: Tail) -> bool:
+        """Whether a reading between the two may have stopped in the midst of a line."""
+        if before is None or before.inode != after.inode:
+            return self._is_unfinished(after)
+        return before.size != after.size
 
     def _typed(self, scans: list[Scan], identity: tuple[str, ...]) -> pl.LazyFrame:
         return self._identified(Verdicts(scans, self._contract).values(), identity)
@@ -213,17 +223,6 @@ class ColumnReader(Reader):
 
 def _is_empty_folder(source: Source) -> bool:
     return type(source).files is not Source.files and not source.files()
-
-
-def _is_unfinished(tail: Tail) -> bool:
-    return tail.is_midline and abs(time.time() - tail.written_at) < _SETTLE_SECONDS
-
-
-def _grew(before: Tail | None, after: Tail) -> bool:
-    """Whether a reading between the two may have stopped in the midst of a line."""
-    if before is None or before.inode != after.inode:
-        return _is_unfinished(after)
-    return before.size != after.size
 
 
 def _picked(scans: list[Scan], places: pl.Series) -> Iterator[Scan]:

@@ -21,11 +21,16 @@ class Cursor(Struct, frozen=True):
 
     @staticmethod
     def column(
-        name: str, *, key: str | Sequence[str] = (), look_back: Distance | None = None
+        name: str,
+        *,
+        key: str | Sequence[str] = (),
+        look_back: Distance | None = None,
+        settle_seconds: float = 1.0,
     ) -> Cursor:
         """Rows whose value in a column has not been passed.
 
         `look_back` also finds rows that arrive up to that far behind. `key` tells those apart.
+        A last line with no line end is read once its file has been still for `settle_seconds`.
         """
         keys = (key,) if isinstance(key, str) else tuple(key)
         if look_back is not None:
@@ -38,7 +43,7 @@ class Cursor(Struct, frozen=True):
                 raise DefinitionError(
                     "`look_back` needs `key`, the columns that identify a row, to load it once."
                 )
-        return ColumnCursor(name, keys, look_back)
+        return ColumnCursor(name, keys, look_back, _settling(settle_seconds))
 
     @staticmethod
     def files(*, settle_seconds: float = 1.0, changed: Changed = "fail") -> Cursor:
@@ -47,13 +52,11 @@ class Cursor(Struct, frozen=True):
         Each is read once it has been still for `settle_seconds`.
         `changed` says what to do about a file that changes after it was loaded.
         """
-        if not (isinstance(settle_seconds, int | float) and settle_seconds >= 0):
-            raise DefinitionError(f"`settle_seconds` is zero or more, not {settle_seconds!r}.")
         if changed not in get_args(Changed):
             raise DefinitionError(
                 f"`changed` cannot be {changed!r}. {suggest(str(changed), get_args(Changed))}"
             )
-        return FileCursor(settle_seconds, changed)
+        return FileCursor(_settling(settle_seconds), changed)
 
     @property
     def follows(self) -> str:
@@ -61,10 +64,17 @@ class Cursor(Struct, frozen=True):
         return "offsets"
 
 
-class ColumnCursor(Cursor, frozen=True):
+def _settling(seconds: float) -> float:
+    if not (isinstance(seconds, int | float) and seconds >= 0):
+        raise DefinitionError(f"`settle_seconds` is zero or more, not {seconds!r}.")
+    return seconds
+
+
+class ColumnCursor(Cursor, frozen=True, repr_omit_defaults=True):  # Its repr is fingerprinted.
     name: str
     key: tuple[str, ...]
     look_back: Distance | None
+    settle_seconds: float = 1.0
 
     @property
     def follows(self) -> str:
