@@ -28,8 +28,8 @@ from tailrace.engine.held import Held
 from tailrace.engine.loops import settled
 from tailrace.engine.run import Run
 from tailrace.engine.threads import to_completion
-from tailrace.plan.code import Reach
 from tailrace.plan.model import Binding, Call
+from tailrace.plan.reach import Reach
 
 MOST_SENDS = 10  # Of an order that no worker begins.
 

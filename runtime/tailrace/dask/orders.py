@@ -21,8 +21,9 @@ from tailrace.engine.activity import Activity
 from tailrace.engine.run import Run
 from tailrace.errors import ConfigurationError
 from tailrace.plan.assets import placeholders
-from tailrace.plan.code import Reach, innermost
+from tailrace.plan.code import innermost
 from tailrace.plan.model import Binding, Plan, PlannedStep
+from tailrace.plan.reach import Reach
 from tailrace.plan.signatures import Parameter
 from tailrace.profile import AsyncLibrary, Execution
 from tailrace.whereabouts import CURRENT, Current

@@ -23,8 +23,8 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import cloudpickle
 import msgspec
 
-from tailrace.plan.code import Reach
 from tailrace.plan.origin import module_name
+from tailrace.plan.reach import Reach
 
 _OPTIONS = ("frozen", "eq", "order", "array_like", "omit_defaults", "forbid_unknown_fields", "dict")
 

@@ -32,8 +32,8 @@ from tailrace.engine.passing import Passing
 from tailrace.engine.run import Run
 from tailrace.errors import ConfigurationError, TailraceError
 from tailrace.plan.assets import Bound, bind
-from tailrace.plan.code import Reach
 from tailrace.plan.model import Call, Plan, PlannedStep
+from tailrace.plan.reach import Reach
 from tailrace.profile import Profile
 from tailrace.whereabouts import CURRENT
 

@@ -22,7 +22,7 @@ from tailrace.engine.run import Run
 from tailrace.engine.scopes import Lease, Undone
 from tailrace.engine.threads import Job
 from tailrace.errors import ConfigurationError
-from tailrace.plan.callables import starts_async
+from tailrace.plan.code import starts_async
 from tailrace.plan.model import Call
 
 T = TypeVar("T")

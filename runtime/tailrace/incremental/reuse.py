@@ -21,7 +21,8 @@ from tailrace.engine import attempts, values
 from tailrace.engine.activity import Activity
 from tailrace.engine.attempts import Fields
 from tailrace.engine.checkpoints import Checkpoints
-from tailrace.plan.code import Reach, frozen
+from tailrace.plan.code import frozen
+from tailrace.plan.reach import Reach
 
 KEPT_FOR_A_STEP = 16  # But for the items of an `each`, which stay until they are pruned.
 

@@ -12,10 +12,11 @@ from tailrace.errors import ConfigurationError, suggest
 from tailrace.plan import calls
 from tailrace.plan.assets import function_asset, unrevealed
 from tailrace.plan.blueprint import Draft
-from tailrace.plan.code import Reach, digest, frozen, name_of
+from tailrace.plan.code import digest, frozen, name_of
 from tailrace.plan.fit import class_of
 from tailrace.plan.model import RowWork, Work
 from tailrace.plan.problems import Problem
+from tailrace.plan.reach import Reach
 from tailrace.plan.resources import Catalogue
 from tailrace.plan.step_options import StepOptions, listed
 from tailrace.profile import Profile

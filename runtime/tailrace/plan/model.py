@@ -18,7 +18,8 @@ from tailrace.core.records import Origin
 from tailrace.diagnostics import Diagnostic
 from tailrace.errors import ConfigurationError, suggest
 from tailrace.plan.blueprint import Intake
-from tailrace.plan.code import Reach, innermost
+from tailrace.plan.code import innermost
+from tailrace.plan.reach import Reach
 from tailrace.plan.signatures import Parameter
 from tailrace.profile import AsyncLibrary, Profile
 

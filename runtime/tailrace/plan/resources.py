@@ -17,10 +17,10 @@ from tailrace.diagnostics import Code
 from tailrace.errors import suggest
 from tailrace.options import parse_options, refuse_unknown
 from tailrace.plan import code
-from tailrace.plan.callables import frozen
 from tailrace.plan.fit import class_of
 from tailrace.plan.model import Binding, Call, Scope
 from tailrace.plan.problems import Problem
+from tailrace.plan.reach import Reach
 from tailrace.plan.signatures import Parameter, signature_of
 from tailrace.plan.sites import site_of
 from tailrace.provider import ResourceContext, ResourceProvider
@@ -63,13 +63,13 @@ class Catalogue:
         parameters = tuple(parameters)
         found = {each.name: self.find(each, function) for each in parameters}
         params = tuple(each for each in parameters if each.is_param)
-        defaults = [frozen(each.default) for each in params if not each.required]
+        defaults = [code.frozen(each.default) for each in params if not each.required]
         return Call(
             function=function,
             name=code.name_of(function),
             source=code.source_of(function),
             is_async=code.is_async(function),
-            reach=code.Reach(function, *defaults, site=site_of(function)),
+            reach=Reach(function, *defaults, site=site_of(function)),
             subject=subject,
             resources={parameter: name for parameter, name in found.items() if name},
             params=params,

@@ -14,7 +14,7 @@ from typing import Annotated, Any, ForwardRef, Union, get_args, get_origin
 from msgspec import Struct
 
 from tailrace.annotations import FromParams, Inject
-from tailrace.plan.callables import innermost
+from tailrace.plan.code import innermost
 from tailrace.plan.sites import local_names
 
 EMPTY: Any = inspect.Parameter.empty

@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from tailrace.plan.callables import innermost
+from tailrace.plan.code import innermost
 
 _sites: WeakValueDictionary[int, Site] = WeakValueDictionary()
 

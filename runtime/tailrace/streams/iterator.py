@@ -19,7 +19,7 @@ from tailrace.errors import ConfigurationError
 from tailrace.incremental.marks import Mark
 from tailrace.incremental.readers import Haul, Reader, Size
 from tailrace.options import parse_options
-from tailrace.plan.code import Reach
+from tailrace.plan.reach import Reach
 from tailrace.profile import AsyncLibrary
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from tailrace.core.graph import Port, Step
 from tailrace.core.hooks import QUERY_HOOKS
 from tailrace.diagnostics import Code, Diagnostic, ValidationReport
-from tailrace.plan.code import Reach
 from tailrace.plan.model import Call, Plan, PlannedStep
+from tailrace.plan.reach import Reach
 
 STEP = "batches"
 

@@ -11,8 +11,9 @@ from tailrace.callbacks.settings import Configured
 from tailrace.core.graph import Retry
 from tailrace.diagnostics import Code, Diagnostic, Severity, ValidationReport
 from tailrace.plan.blueprint import Blueprint, Draft
-from tailrace.plan.code import Reach, digest
+from tailrace.plan.code import digest
 from tailrace.plan.problems import Problems
+from tailrace.plan.reach import Reach
 from tailrace.plan.signatures import Parameter
 from tailrace.plan.step_options import StepOptions
 from tailrace.profile import Execution, Profile
