@@ -8,9 +8,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tailrace.assets.formats import FORMATS
 from tailrace.assets.formats.text import BLOCK_BYTES, MAX_ROW_BYTES
 from tailrace.errors import ConfigurationError
-from tailrace_contracts import ContractError, Data
+from tailrace_contracts import ContractError, Data, contract_of
 
 
 class Person(Data):
@@ -262,6 +263,17 @@ def test_a_fraction_of_a_second_is_written_as_one(bench):
     frame = pl.DataFrame({"at": [datetime(2026, 2, 1, 10, 0, 0, 123456)]})
     written = bench.write(frame, "csv", datetime_format="%d/%m/%Y %H:%M:%S.%f")
     assert written.read_text() == "at\n01/02/2026 10:00:00.123456\n"
+
+
+def test_decimal_commas_in_one_file_count_for_the_others(bench):
+    class Price(Data):
+        price: float
+
+    scans = []
+    for content in ("price\n1.234\n", 'price\n"2,5"\n'):
+        (path := bench.path("csv")).write_text(content)
+        scans.append(FORMATS["csv"]().read(path, contract_of(Price), bench.folder))
+    assert bench.check(scans, Price).valid.rows() == [(2.5,)]
 
 
 class Texts(Data):

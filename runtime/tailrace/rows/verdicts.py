@@ -12,7 +12,7 @@ from typing import NamedTuple
 import polars as pl
 
 from tailrace.assets.base import Notation, Scan
-from tailrace.rows import reading, records, wording
+from tailrace.rows import numbers, reading, records, wording
 from tailrace.rows.dtypes import dtype_of, literal, schema_of, struct_of
 from tailrace.rows.faults import breaches, with_condition
 from tailrace.rows.headers import locate
@@ -40,7 +40,7 @@ class Verdicts:
         self._names = [column.name for column in contract.columns]
         self._layouts: list[_Layout] = []
         self.faults: list[Fault] = []  # In the order that decides a row's `reason_code`.
-        scans = [scan for scan in scans if not _is_void(scan)] or [
+        scans = numbers.with_shared_commas([scan for scan in scans if not _is_void(scan)]) or [
             Scan(pl.LazyFrame(schema=schema_of(contract)))
         ]
         frames = []
