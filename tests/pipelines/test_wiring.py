@@ -283,3 +283,11 @@ def test_a_missing_key_is_shown_only_if_it_is_no_cell(look_up, message):
 
     profile = Profile(assets={"in": {"plugin": "memory", "frame": [{"word": "private"}]}})
     assert Looking.run(profile, raise_on_failure=False).errors[0].error.message == message
+
+
+@pytest.mark.parametrize("plugin", ["json", "jsonl"])
+def test_json_is_not_written_in_a_way_that_would_read_back_wrong(plugin):
+    out = {"plugin": plugin, "path": "out.json", "decimal": ","}
+    profile = DAILY.replace(assets={"out": out})
+    result = Daily.run(profile, params={"day": "2026-03-09"}, raise_on_failure=False)
+    assert "Remove the asset's decimal option" in result.errors[0].message

@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, ClassVar
 from tailrace.assets.base import Scan
 from tailrace.assets.formats.base import Untyped
 from tailrace.assets.formats.text import TextFile, verify_encoding
-from tailrace_contracts import Contract
+from tailrace_contracts import Contract, ContractError
 
 if TYPE_CHECKING:
     import polars as pl
@@ -39,6 +39,13 @@ class JsonLines(Untyped, frozen=True, kw_only=True):
         return lines_of(file)
 
     def _encode(self, frame: pl.LazyFrame, file: IO[bytes]) -> None:
+        if self.decimal == ",":  # It would read back as a thousand times more.
+            raise ContractError(
+                "JSON is written with decimal points. Remove the asset's decimal option."
+            )
+        self._write(frame, file)
+
+    def _write(self, frame: pl.LazyFrame, file: IO[bytes]) -> None:
         from tailrace.assets.formats.json_writer import write_lines
 
         write_lines(frame, file)
@@ -54,7 +61,7 @@ class Json(JsonLines, frozen=True, kw_only=True):
 
         return items_of(file, self.records)
 
-    def _encode(self, frame: pl.LazyFrame, file: IO[bytes]) -> None:
+    def _write(self, frame: pl.LazyFrame, file: IO[bytes]) -> None:
         from tailrace.assets.formats.json_writer import write_array
 
         write_array(frame, file, self.records)
