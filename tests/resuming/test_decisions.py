@@ -16,6 +16,7 @@ from tailrace import (
     RunRefused,
     current,
     node,
+    tap,
 )
 
 
@@ -118,3 +119,18 @@ def test_the_order_of_a_dicts_keys_does_not_make_another_input():
     assert (
         flow.run({"a": 1, "b": 2}, run_id="r").value == flow.run({"b": 2, "a": 1}, run_id="r").value
     )
+
+
+def test_a_step_that_is_kept_still_holds_back_the_steps_after_it(faults):
+    sent = []
+
+    def flow(price):
+        notify = node(lambda x: sent.append(x), name="notify", idempotent=False)
+        return node(price, name="price") >> tap(notify) >> node(str)
+
+    faults.fail("str")
+    flow(lambda: 1).run(run_id="r", raise_on_failure=False)
+    faults.fail("price")
+    result = flow(lambda: 2).run(run_id="r", assume_done="notify", raise_on_failure=False)
+    assert [each.step_id for each in result.errors] == ["price"]
+    assert (flow(lambda: 2).run(run_id="r").value, sent) == ("2", [1])

@@ -37,7 +37,7 @@ LETTERS = {
 }
 FAILED = "(AF|A?S?i*O)Cf*"
 CLOSING = "(f*a*){2}(Ttf*)*E"
-STEP = re.compile(f"N|b*({FAILED}Vr*(Ww)?)*(N|({FAILED}X|AK|(AS|S?)i*(Qq)*B?s*)?{CLOSING})")
+STEP = re.compile(f"S?N|b*({FAILED}Vr*(Ww)?)*(N|({FAILED}X|AK|(AS|S?)i*(Qq)*B?s*)?{CLOSING})")
 PIPELINE = re.compile(f"b*(s*|c*){CLOSING}")
 CALLBACK = re.compile("(scheduled )(started (failed |timed_out )?(retried )?)*(completed )?")
 

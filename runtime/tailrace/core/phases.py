@@ -146,6 +146,9 @@ def _delay(state: State, task: Task) -> None:
 
 def _review(state: State, task: Task) -> None:
     assert task.result is not None
+    if task.skip and task.skip[1]:  # Its work was kept, but a step before it has not ended well.
+        task.phase = "skip"
+        return
     if task.step.steers and task.step_id in task.passed_over:
         task.phase, task.skip = "skip", ("branch_not_taken", None)
         return

@@ -76,6 +76,9 @@ def resume(state: State, event: e.RunResumed) -> None:
                 task.phase, task.ran_as = "assume", task.step
         elif task.ran_as and task.step_id in assume_done:
             task.ran_as = task.step  # So that its work is not found out of date again.
+            upstream = (state.tasks.get((need, task.item)) for need in task.step.needs)
+            if not all(each and each.phase == "done" for each in upstream):
+                _start_over(task)  # It keeps its result, and holds back the steps after it.
     _resume_root(state, had_finished)
 
     # Slots are handed out afresh, from the top, as the bodies open again.
