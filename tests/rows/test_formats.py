@@ -251,3 +251,18 @@ def test_decimal_commas_in_json_bear_on_strings_and_never_on_numbers(bench):
     assert checked.codes == [(2, "INVALID_RATIO")]
     declared = bench.read(lines, Sample, "jsonl", decimal=",")
     assert declared.valid["ratio"].to_list() == [1.234, 1234, 2.5, 1e-7]
+
+
+class Tagged(Data):
+    tags: list[str]
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_deep_nesting_rejects_its_row_and_brackets_in_text_do_not(bench, kind):
+    cells = ["[" * 9000 + "]" * 9000, '["' + "[" * 300 + '"]']
+    if kind == "csv":
+        lines = ["tags", *('"' + cell.replace('"', '""') + '"' for cell in cells)]
+    else:
+        lines = [f'{{"tags": {cell}}}' for cell in cells]
+    checked = bench.read("\n".join(lines), Tagged, kind)
+    assert (checked.valid.rows(), len(checked.codes)) == ([(["[" * 300],)], 1)

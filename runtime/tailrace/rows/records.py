@@ -21,6 +21,7 @@ import polars as pl
 from tailrace.assets.base import Notation, Scan
 from tailrace.rows.dtypes import dtype_of
 from tailrace.rows.headers import candidates
+from tailrace.rows.nesting import shallow
 from tailrace.rows.reserved import FAULT, RAW, misfit
 from tailrace_contracts import Column, Contract, Shape
 from tailrace_contracts.values import STORED_TYPES
@@ -245,7 +246,7 @@ def from_json_text(cells: pl.Expr, shape: Shape) -> pl.Expr:
 
     def decode(text: str | None) -> object:
         try:
-            return text and _decode_exactly(text)
+            return text and _decode_exactly(shallow(text))
         except (msgspec.DecodeError, RecursionError):
             return None
 

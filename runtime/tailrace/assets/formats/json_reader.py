@@ -15,6 +15,7 @@ from tailrace.assets.formats.text import MAX_ROW_BYTES, TextFile, end_of_lines
 from tailrace.errors import suggest
 from tailrace.rows.dtypes import json_of
 from tailrace.rows.headers import candidates, lacking
+from tailrace.rows.nesting import shallow
 from tailrace.rows.records import Malformed, batched, tabulate
 from tailrace.rows.reserved import RAW, ROW
 from tailrace.rows.streams import frame_of
@@ -137,7 +138,7 @@ def tabulated(
 
     def decode(text: str) -> object:
         try:
-            return decoder.decode(text)
+            return decoder.decode(shallow(text))
         except msgspec.DecodeError as error:
             cause = _NOT_FINITE_ADVICE if re.search(_NOT_FINITE, text) else error
             return Malformed(f"the row is not JSON ({cause})")
