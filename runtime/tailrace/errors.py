@@ -1,7 +1,6 @@
 """The exceptions that users raise and catch."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 
 class TailraceError(Exception):
@@ -28,8 +27,17 @@ class PermanentError(Exception):
     """Raise this from a step to say that another attempt would fail in the same way."""
 
 
+def badly_defined(message: str) -> Exception:
+    """A DefinitionError, for modules that a flow loads, which need nothing else of its package."""
+    from tailrace_contracts import DefinitionError
+
+    return DefinitionError(message)
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that points from a name that is not known to those that are."""
+    from difflib import get_close_matches
+
     choices = sorted(known)
     if nearest := get_close_matches(name, choices, n=1):
         return f"Did you mean {nearest[0]!r}?"

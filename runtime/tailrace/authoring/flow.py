@@ -22,13 +22,13 @@ from tailrace.diagnostics import ValidationReport
 from tailrace.engine.request import NO_INPUT, RunOptions
 from tailrace.engine.result import RunResult
 from tailrace.engine.runtime import Runtime
+from tailrace.errors import badly_defined
 from tailrace.plan import planner
 from tailrace.plan.blueprint import Blueprint
 from tailrace.plan.code import name_of
 from tailrace.plan.model import Plan
 from tailrace.plan.sites import Site, site_of
 from tailrace.profile import Profile
-from tailrace_contracts.errors import DefinitionError
 
 In = TypeVar("In", contravariant=True)
 Out = TypeVar("Out", covariant=True)
@@ -45,7 +45,7 @@ class Flow(Generic[In, Out]):
     def __init__(self, *parts: Flow[Any, Any]) -> None:
         for part in parts:
             if not isinstance(part, Flow):
-                raise DefinitionError(
+                raise badly_defined(
                     f"A flow is built of nodes and other flows, and this is a "
                     f"{type(part).__name__}. Put @node on a function to make it one."
                 )
@@ -160,7 +160,7 @@ class Fan(Flow[In, tuple[*Ts]]):
 class Each(Flow[Any, Any]):
     def __init__(self, body: Flow[Any, Any], limit: int) -> None:
         if type(limit) is not int or limit < 1:
-            raise DefinitionError(f"The limit of .each() is a count of at least 1, not {limit!r}.")
+            raise badly_defined(f"The limit of .each() is a count of at least 1, not {limit!r}.")
         super().__init__(body)
         self._limit = limit
 
@@ -170,7 +170,7 @@ class Named(Flow[Any, Any]):
         self, flow: Flow[Any, Any], name: str, version: str | None, callbacks: Mapping[str, Any]
     ) -> None:
         if not isinstance(callbacks, Mapping):
-            raise DefinitionError("`callbacks` must be a dict of hooks and functions.")
+            raise badly_defined("`callbacks` must be a dict of hooks and functions.")
         super().__init__(flow)
         self._name, self._callbacks = _checked(name), callbacks
         self._version = None if version is None else str(version)
@@ -181,7 +181,7 @@ class When(Flow[A, A | B], Generic[A, B]):
 
     def otherwise(self, flow: Flow[A, C]) -> Flow[A, B | C]:
         if len(self._parts) > 2:
-            raise DefinitionError("This when() has its otherwise() already. Nest another when().")
+            raise badly_defined("This when() has its otherwise() already. Nest another when().")
         return When[Any, Any](*self._parts, flow)
 
 
@@ -218,7 +218,7 @@ def node(function: Any = None, /, **options: Any) -> Any:
         options = {"name": function.__name__, **function._options, **options}
         function = function.__wrapped__
     if not callable(function):
-        raise DefinitionError(
+        raise badly_defined(
             f"@node takes a function, and keywords such as name=, not {function!r}."
         )
     name = options.pop("name", None) or name_of(function).strip("<>")
@@ -244,5 +244,5 @@ def _caller() -> FrameType:
 
 def _checked(name: str) -> str:
     if not (isinstance(name, str) and name and name.isprintable()):
-        raise DefinitionError(f"A name is one line of text, which {name!r} is not.")
+        raise badly_defined(f"A name is one line of text, which {name!r} is not.")
     return name

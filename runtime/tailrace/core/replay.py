@@ -55,7 +55,9 @@ def _is_awaited(state: State, fact: e.Event) -> bool:
     return (
         command is not None
         and kind in e.ANSWERS[type(command)]
-        and (fact.seq, fact.run_id, fact.attempt) == (state.seq + 1, state.run_id, command.attempt)
+        and fact.seq == state.seq + 1
+        and fact.run_id == state.run_id
+        and fact.attempt == command.attempt
         and fact.event_id == stamps.answer_id(command, kind)
     )
 

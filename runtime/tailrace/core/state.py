@@ -49,6 +49,7 @@ Phase = Literal[
     "assume",
 ]
 Item = tuple[int, ...]
+_BLANK_KEY = blake2b(digest_size=10)
 
 
 class Delivery(Struct, kw_only=True, gc=False):
@@ -194,6 +195,6 @@ def _earliest(moments: list[datetime | None]) -> datetime | None:
 
 
 def key_of(pipeline_id: str, run_id: str, step_id: str = "", item: Item = ()) -> str:
-    return blake2b(
-        f"{pipeline_id}\0{run_id}\0{step_id}\0{item}".encode(), digest_size=10
-    ).hexdigest()
+    key = _BLANK_KEY.copy()  # Quicker than making one.
+    key.update(f"{pipeline_id}\0{run_id}\0{step_id}\0{item or '()'}".encode())
+    return key.hexdigest()

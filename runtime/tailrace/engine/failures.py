@@ -3,6 +3,7 @@
 import linecache
 import os
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from itertools import dropwhile, islice
 from pathlib import PurePath
 from traceback import walk_tb
@@ -88,12 +89,17 @@ def _classify(error: BaseException, categories: Mapping[Any, Category]) -> Categ
         status = getattr(getattr(link, "response", None), "status_code", None)
         if isinstance(status, int) and status >= 400:
             return "transient" if status >= 500 or status in (408, 425, 429) else "permanent"
-        for base in bases:
-            if known := _CATEGORY_OF.get(f"{_package(base.__module__)}.{base.__name__}"):
-                return known
+        if known := _known_category(bases):
+            return known
         if not (link := link and link.__cause__):
             break
     return "unknown"
+
+
+@lru_cache(maxsize=256)
+def _known_category(bases: tuple[type, ...]) -> Category | None:
+    names = (f"{_package(base.__module__)}.{base.__name__}" for base in bases)
+    return next(filter(None, map(_CATEGORY_OF.get, names)), None)
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
@@ -141,5 +147,6 @@ def _package_of(frame: FrameType) -> str:
     return _package(frame.f_globals.get("__name__"))
 
 
-def _package(module: object) -> str:
+@lru_cache(maxsize=1024)
+def _package(module: str | None) -> str:
     return str(module).partition(".")[0].lstrip("_")

@@ -9,8 +9,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from tailrace.errors import suggest
-from tailrace_contracts.errors import DefinitionError
+from tailrace.errors import badly_defined, suggest
 
 Distance = timedelta | int | float | Decimal
 Changed = Literal["fail", "again", "ignore"]
@@ -36,11 +35,11 @@ class Cursor(Struct, frozen=True):
         if look_back is not None:
             size = look_back.total_seconds() if isinstance(look_back, timedelta) else look_back
             if not (isinstance(size, int | float | Decimal) and size >= 0):
-                raise DefinitionError(
+                raise badly_defined(
                     f"`look_back` is a timedelta or a number, of zero or more, not {look_back!r}."
                 )
             if not keys:
-                raise DefinitionError(
+                raise badly_defined(
                     "`look_back` needs `key`, the columns that identify a row, to load it once."
                 )
         return ColumnCursor(name, keys, look_back, _settling(settle_seconds))
@@ -53,7 +52,7 @@ class Cursor(Struct, frozen=True):
         `changed` says what to do about a file that changes after it was loaded.
         """
         if changed not in get_args(Changed):
-            raise DefinitionError(
+            raise badly_defined(
                 f"`changed` cannot be {changed!r}. {suggest(str(changed), get_args(Changed))}"
             )
         return FileCursor(_settling(settle_seconds), changed)
@@ -66,7 +65,7 @@ class Cursor(Struct, frozen=True):
 
 def _settling(seconds: float) -> float:
     if not (isinstance(seconds, int | float) and seconds >= 0):
-        raise DefinitionError(f"`settle_seconds` is zero or more, not {seconds!r}.")
+        raise badly_defined(f"`settle_seconds` is zero or more, not {seconds!r}.")
     return seconds
 
 
@@ -99,6 +98,6 @@ class Watermark(Struct, frozen=True):
     def __post_init__(self) -> None:
         lateness = self.allowed_lateness
         if not isinstance(lateness, timedelta) or lateness < timedelta(0):
-            raise DefinitionError(
+            raise badly_defined(
                 f"`allowed_lateness` is a timedelta of zero or more, not {lateness!r}."
             )

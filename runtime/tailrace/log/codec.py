@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from operator import itemgetter
 from typing import Union
 from zlib import crc32
@@ -17,7 +18,11 @@ FORMAT_VERSION = 1
 _EDITED = "it has been edited or damaged since it was written."
 
 encode = msgspec.json.Encoder().encode
-_decoder = msgspec.json.Decoder(Union[EVENT_TYPES])  # noqa: UP007
+
+
+@cache  # A new run reads nothing, so it need not wait for this.
+def _decoder() -> msgspec.json.Decoder[Event]:
+    return msgspec.json.Decoder(Union[EVENT_TYPES])  # noqa: UP007
 
 
 def decode(run_id: str, rows: Sequence[tuple[int, bytes, int]]) -> list[Event]:
@@ -25,7 +30,7 @@ def decode(run_id: str, rows: Sequence[tuple[int, bytes, int]]) -> list[Event]:
     bodies = [*map(itemgetter(1), rows)]
     if [*map(crc32, bodies)] == [*map(itemgetter(2), rows)]:
         with suppress(msgspec.DecodeError):
-            return [*map(_decoder.decode, bodies)]
+            return [*map(_decoder().decode, bodies)]
     return [_decode_one(run_id, *row) for row in rows]  # To say which is at fault.
 
 
@@ -33,7 +38,7 @@ def _decode_one(run_id: str, seq: int, body: bytes, checksum: int) -> Event:
     if crc32(body) != checksum:
         raise ReplayError(run_id, seq, _EDITED)
     try:
-        return _decoder.decode(body)  # type: ignore[no-any-return]
+        return _decoder().decode(body)
     except msgspec.DecodeError as error:
         raise LogError(
             f"Event {seq} of run {run_id!r} is of a kind that this Tailrace does not know "
@@ -68,7 +73,7 @@ def from_lines(lines: Iterable[bytes], name: str) -> list[Event]:
             version, checksum = fields.pop("format"), fields.pop("crc32")
             if version != FORMAT_VERSION:
                 raise newer_format(name, version)
-            event = _decoder.decode(line)
+            event = _decoder().decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError, KeyError) as error:
             raise LogError(
                 f"Line {number} of {name} is not an exported event ({error}). "
