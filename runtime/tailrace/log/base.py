@@ -111,7 +111,6 @@ class Log(ABC):
     @abstractmethod
     def find(self, run_id: str) -> RunRecord | None: ...
 
-    @abstractmethod
     def runs(
         self,
         *,
@@ -121,6 +120,22 @@ class Log(ABC):
         limit: int | None = None,
     ) -> list[RunRecord]:
         """Newest first."""
+        if status in ("running", "interrupted"):  # Only their owners tell them apart.
+            records = self._newest(pipeline_id, since, status=None, unfinished=True, limit=None)
+        else:
+            records = self._newest(pipeline_id, since, status, unfinished=False, limit=limit)
+        return [record for record in records if status in (None, record.status)][:limit]
+
+    @abstractmethod
+    def _newest(
+        self,
+        pipeline_id: str | None,
+        since: datetime | None,
+        status: str | None,
+        unfinished: bool,
+        limit: int | None,
+    ) -> list[RunRecord]:
+        """Those that match what is given. `status` is a recorded one, and `unfinished` is none."""
 
     @abstractmethod
     def request_cancel(self, run_id: str) -> None: ...

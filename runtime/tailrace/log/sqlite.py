@@ -142,26 +142,24 @@ class SqliteLog(Log):
         with self._explained():
             return next(iter(self._records("run_id = ?", run_id)), None)
 
-    def runs(
+    def _newest(
         self,
-        *,
-        pipeline_id: str | None = None,
-        status: str | None = None,
-        since: datetime | None = None,
-        limit: int | None = None,
+        pipeline_id: str | None,
+        since: datetime | None,
+        status: str | None,
+        unfinished: bool,
+        limit: int | None,
     ) -> list[RunRecord]:
-        unfinished = status in ("running", "interrupted")  # Only their owners tell them apart.
         with self._explained():
-            records = self._records(
+            return self._records(
                 "(?1 IS NULL OR pipeline_id = ?1) AND (?2 IS NULL OR started_at >= ?2)"
                 " AND (?3 OR status IS ?4) ORDER BY id DESC LIMIT ?5",
                 pipeline_id,
                 since and since.timestamp(),
-                status is None,
-                None if unfinished else status,
-                -1 if limit is None or unfinished else limit,
+                status is None and not unfinished,
+                status,
+                -1 if limit is None else limit,
             )
-        return [record for record in records if status in (None, record.status)][:limit]
 
     def request_cancel(self, run_id: str) -> None:
         with self._explained():

@@ -146,30 +146,28 @@ class PostgresqlLog(Log):
     def find(self, run_id: str) -> RunRecord | None:
         return next(iter(self._records("run_id = %(run_id)s", run_id=run_id)), None)
 
-    def runs(
+    def _newest(
         self,
-        *,
-        pipeline_id: str | None = None,
-        status: str | None = None,
-        since: datetime | None = None,
-        limit: int | None = None,
+        pipeline_id: str | None,
+        since: datetime | None,
+        status: str | None,
+        unfinished: bool,
+        limit: int | None,
     ) -> list[RunRecord]:
-        unfinished = status in ("running", "interrupted")  # Only their owners tell them apart.
         tests = {
             "pipeline_id = %(pipeline_id)s": pipeline_id is not None,
             "started_at >= %(since)s": since is not None,
             "status IS NULL": unfinished,
-            "status = %(status)s": status is not None and not unfinished,
+            "status = %(status)s": status is not None,
         }
         where = " AND ".join(test for test, applies in tests.items() if applies) or "true"
-        records = self._records(
+        return self._records(
             f"{where} ORDER BY id DESC LIMIT %(limit)s",
             pipeline_id=pipeline_id,
             status=status,
             since=since and since.astimezone(UTC),
-            limit=None if unfinished else limit,
+            limit=limit,
         )
-        return [record for record in records if status in (None, record.status)][:limit]
 
     def request_cancel(self, run_id: str) -> None:
         self._execute(
