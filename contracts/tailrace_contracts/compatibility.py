@@ -7,9 +7,9 @@ import msgspec
 
 from tailrace_contracts.model import Check, Column, Contract, Shape
 from tailrace_contracts.rules import Rule
-from tailrace_contracts.values import COMPARISONS
+from tailrace_contracts.values import COMPARISONS, FLOAT_KEEPS_CENTS
 
-_ALWAYS_CONVERTS = {("int", "float"), ("decimal", "float"), ("uuid", "str")}
+_INTO_FLOAT = {("int", "float"), ("decimal", "float")}
 _MAY_CONVERT = {
     *(("int", "decimal"), ("float", "decimal")),
     *(("float", "int"), ("decimal", "int"), ("str", "uuid")),
@@ -90,12 +90,14 @@ def _shape_gaps(have: Shape, want: Shape, path: str) -> Iterator[_Gap]:
     if have.kind == want.kind:
         converts = (have.zone is None) == (want.zone is None)
     else:
-        converts = not want.strict and kinds in _ALWAYS_CONVERTS | _MAY_CONVERT
+        converts = not want.strict and kinds in {("uuid", "str"), *_INTO_FLOAT, *_MAY_CONVERT}
     if not converts:
         yield f"column {path!r} is {have} but {want} is wanted. Convert it in a step", True
         return
     if kinds in _MAY_CONVERT:
         yield may(f"hold {have} values that are no exact {want}")
+    if kinds in _INTO_FLOAT and not (want.digits.rounding or _float_holds(have)):
+        yield may("hold numbers with more digits than a float keeps")
     if kinds == ("decimal", "decimal") and not _digits_fit(have, want):
         yield may("have more digits than are wanted")
     if have.nullable and not want.nullable:
@@ -112,6 +114,16 @@ def _shape_gaps(have: Shape, want: Shape, path: str) -> Iterator[_Gap]:
         yield from _shape_gaps(have.item, want.item, f"{path}[]")
     for field in want.fields:
         yield from _column_gaps(have.fields, field, f"{path}.")
+
+
+def _float_holds(have: Shape) -> bool:
+    limit = 2**53 if have.kind == "int" else FLOAT_KEEPS_CENTS
+    if have.choices is not None:
+        return all(abs(choice) <= limit for choice in have.choices)
+    if have.kind == "decimal" and 10 ** (have.digits.total - have.digits.places) <= limit:
+        return True
+    bounds = (Check("ge", -limit), Check("le", limit))
+    return all(any(_implies(kept, bound) for kept in have.checks) for bound in bounds)
 
 
 def _digits_fit(have: Shape, want: Shape) -> bool:

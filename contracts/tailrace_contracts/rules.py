@@ -55,12 +55,14 @@ class Alias:
 class Digits(msgspec.Struct, frozen=True):
     """How many digits a Decimal has. A value with more places is rejected, or rounded if asked.
 
-    `Digits(0, rounding=...)` on an int lets fractions round to it.
+    Three other types take it, to accept a value that they cannot hold: `Digits(0, rounding=...)`
+    on an int, `Digits(rounding="half_even")` on a float, and `Digits(6, rounding="down")` on a
+    datetime or a time.
     """
 
     places: int = 9
     total: int = MAX_DIGITS
-    rounding: Literal["half_even", "half_up"] | None = None
+    rounding: Literal["half_even", "half_up", "down"] | None = None
 
     def __post_init__(self) -> None:
         if not (0 <= self.places <= self.total and 1 <= self.total <= MAX_DIGITS):
@@ -68,8 +70,10 @@ class Digits(msgspec.Struct, frozen=True):
                 f"A Decimal has 1 to {MAX_DIGITS} digits in total, and no more places than that, "
                 f"so {self.places} places of {self.total} digits cannot be stored."
             )
-        if self.rounding not in (None, "half_even", "half_up"):
-            raise DefinitionError(f"rounding is 'half_even' or 'half_up', not {self.rounding!r}.")
+        if self.rounding not in (None, "half_even", "half_up", "down"):
+            raise DefinitionError(
+                f"rounding is 'half_even', 'half_up' or 'down', not {self.rounding!r}."
+            )
 
 
 class Zone(msgspec.Struct, frozen=True):

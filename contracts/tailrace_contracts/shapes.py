@@ -34,12 +34,18 @@ _ORDERED = (*_NUMBERS, "date", "time", "datetime")
 _APPLIES_TO = {
     **dict.fromkeys(("gt", "ge", "lt", "le"), _ORDERED),
     **dict.fromkeys(("min_length", "max_length"), ("str", "list")),
-    **dict.fromkeys(("decimal_places", "max_digits", "rounding"), ("decimal", "int")),
+    **dict.fromkeys(("decimal_places", "max_digits", "rounding"), (*_NUMBERS, "time", "datetime")),
     **dict.fromkeys(("multiple_of", "allow_inf_nan"), _NUMBERS),
     "pattern": ("str",),
     "tz": ("datetime", "time"),
     "zone": ("datetime",),
     "strict": (*_KINDS.values(), "list", "struct"),
+}
+_ONLY_DIGITS = {
+    "float": (Digits(rounding="half_even"), "Digits(rounding='half_even')"),
+    **dict.fromkeys(
+        ("time", "datetime"), (Digits(6, rounding="down"), "Digits(6, rounding='down')")
+    ),
 }
 _OF_THE_COLUMN = ("unique", "alias", "default", "description")
 
@@ -185,6 +191,14 @@ def _nested(cls: Any, depth: int) -> Shape:
 
 def _with_storage(shape: Shape, given: dict[str, Any]) -> Shape:
     shape = replace(shape, strict=given.get("strict", False))
+    if shape.kind in _ONLY_DIGITS and given.keys() & {"decimal_places", "max_digits"}:
+        digits, spelt = _ONLY_DIGITS[shape.kind]
+        asked = tuple(map(given.get, ("decimal_places", "max_digits", "rounding")))
+        if asked != msgspec.structs.astuple(digits):
+            raise DefinitionError(f"a {shape.kind} takes no other digits than {spelt}.")
+        shape = replace(shape, digits=digits)
+    elif given.get("rounding") == "down":
+        raise DefinitionError("a number's rounding is 'half_even' or 'half_up'.")
     if shape.kind == "int" and given.keys() & {"decimal_places", "max_digits"}:
         if given.get("decimal_places") or given.get("max_digits") != Digits().total:
             raise DefinitionError("an int takes only Digits(0, rounding=...). Use bounds for size.")

@@ -33,6 +33,7 @@ COMPARISONS: dict[Test, Callable[[Any, Any], Any]] = {
     "lt": operator.lt,
     "le": operator.le,
 }
+FLOAT_KEEPS_CENTS = 2**46  # Below this, the nearest float is less than half a cent away.
 _TESTS: dict[Test, Callable[[Any, Any], Any]] = {
     **COMPARISONS,
     "multiple_of": lambda value, step: Decimal(str(value)) % Decimal(str(step)) == 0,
@@ -69,5 +70,7 @@ def broken_by(value: Any, shape: Shape) -> str | None:
         return "must have a time zone if, and only if, the column does"
     if isinstance(value, Decimal) and value.scaleb(shape.digits.places) % 1:
         return f"must have at most {shape.digits.places} decimal places"
+    if shape.kind == "float" and type(value) is int and Decimal(value) != float(Decimal(value)):
+        return "must be a number that a float holds exactly"
     broken = (check for check in shape.checks if not _TESTS[check.test](value, check.value))
     return next(map(str, broken), None)

@@ -18,7 +18,11 @@ def contract(options=None, **hints):
     ("produced", "wanted", "certainties"),
     [
         (int, int | None, FITS),
-        (int, float, FITS),
+        (int, float, MAY_NOT),
+        (Decimal, float, MAY_NOT),
+        (Annotated[int, Meta(ge=0, lt=10**9)], float, FITS),
+        (Annotated[Decimal, Digits(2, 12)], float, FITS),
+        (int, Annotated[float, Digits(rounding="half_even")], FITS),
         (Literal["a"], str, FITS),
         (Annotated[int, Meta(gt=5)], Annotated[int, Meta(ge=5)], FITS),
         (Annotated[int, Meta(ge=5)], Annotated[int, Meta(gt=5)], MAY_NOT),

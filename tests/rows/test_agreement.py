@@ -33,6 +33,7 @@ COLUMNS = {
     "big": (int, st.integers(-(2**63), 2**63 - 1)),
     "share": (Annotated[float, Meta(ge=0, lt=1)], floats),
     "large": (Annotated[float, Meta(gt=0)], floats),
+    "count_as_float": (float, small | st.integers(2**53 - 2, 2**53 + 4) | st.integers(0, 2**62)),
     "price": (Decimal, st.decimals(-(10**12), 10**12, places=9)),
     "name": (Annotated[str, Meta(min_length=1, max_length=3)], words),
     "code": (Annotated[str, Meta(pattern=r"^\w[a-b$]*\d?$")], words),
@@ -68,7 +69,9 @@ def tables(draw):
 def one_by_one(cls, records):
     for row, record in enumerate(records, 1):
         try:
-            yield row, msgspec.convert(record, cls)
+            whole = record.get("count_as_float") or 0
+            is_rounded = msgspec.convert(whole, float) != whole  # msgspec lets that pass.
+            yield row, None if is_rounded else msgspec.convert(record, cls)
         except msgspec.ValidationError:
             yield row, None
 

@@ -44,6 +44,8 @@ class Rejected(str):
 
 
 AMBIGUOUS, LOSSY, NOT = Rejected("ambiguous"), Rejected("would lose digits"), Rejected("is not")
+Nearest = Annotated[float, Digits(rounding="half_even")]
+CUT = Digits(6, rounding="down")
 
 SPELLINGS = {
     "int": (
@@ -101,6 +103,24 @@ SPELLINGS = {
             "10\u00b2": NOT,
         },
     ),
+    "long float": (
+        float,
+        {},
+        {
+            **{
+                cell: float(cell)
+                for cell in (
+                    *("0.1", "0.10000000000000001", "0.33333333333333333333", "6.02214076e23"),
+                    *("9007199254740992", "1152921504606846976", "1.152921504606846976e+18"),
+                    *("1234567890123456.8", "123456789012345.67", "1" + "0" * 23),
+                )
+            },
+            **dict.fromkeys(["9007199254740993", "-9007199254740993.0"], LOSSY),
+            **dict.fromkeys(["9,007,199,254,740,993", "1152921504606847000"], LOSSY),
+            **dict.fromkeys(["1234567890123456.78", "89014103211118510720"], LOSSY),
+        },
+    ),
+    "rounded float": (Nearest, {}, {"9007199254740993": 2.0**53}),
     "no value": (int | None, {}, {"N/A": Rejected("null_values"), "-": Rejected("null_values")}),
     "declared comma": (float, {"decimal": ","}, {"1,234": 1.234, "1.234": 1234, "1.5": NOT}),
     "declared point": (float, {"decimal": "."}, {"1,234": 1234, "1.234": 1.234, "1,5": NOT}),
@@ -176,6 +196,8 @@ SPELLINGS = {
             "8:05": time(8, 5),
             "8:05 pm": time(20, 5),
             "12:00 AM": time(0),
+            "08:05:00.250000000": time(8, 5, 0, 250000),
+            **dict.fromkeys(["08:05:00.2500001", "8:05:00,2500000001 pm"], LOSSY),
             "25:00": NOT,
             "23:59:60": NOT,
         },
@@ -195,6 +217,21 @@ SPELLINGS = {
             "9999-12-31T23:59:59-05:00": Rejected("years 1 to 9999"),
         },
     ),
+    "nanoseconds": (
+        datetime,
+        {},
+        {
+            "2026-01-31T12:00:00.000001000Z": NOON.replace(microsecond=1),
+            **dict.fromkeys(["2026-01-31T12:00:00.0000001Z", "31/1/2026 1:00:00.1234567"], LOSSY),
+        },
+    ),
+    "declared nanoseconds": (
+        datetime,
+        {"datetime_format": "%Y%m%d%H%M%S%9f%z"},
+        {"20260131120000000000000+0000": NOON, "20260131120000000000001+0000": LOSSY},
+    ),
+    "cut datetime": (Annotated[datetime, CUT], {}, {"2026-01-31T12:00:00.0000009Z": NOON}),
+    "cut time": (Annotated[time, CUT], {}, {"23:59:59.9999999": time.max}),
     "declared datetime": (datetime, {"datetime_format": "%Y%m%d%H%M"}, {"202601311200": NOON}),
     "declared fraction": (
         datetime,
@@ -202,6 +239,7 @@ SPELLINGS = {
         {
             "31/01/2026 12:00:00.123456": NOON.replace(microsecond=123456),
             "31/01/2026 12:00:00.5": NOON.replace(microsecond=500000),
+            "31/01/2026 12:00:00.1234567": LOSSY,
             "01/01/0001 00:00:00.0": datetime.min.replace(tzinfo=UTC),
             "31/01/26 12:00:00.0": AMBIGUOUS,
         },
@@ -258,6 +296,17 @@ def test_shuffling_the_rows_changes_no_value_or_verdict(bench):
         (int, pl.UInt64, {1: 1, 2**63: NOT}),
         (int, pl.Decimal(10, 3), {Decimal("1.000"): 1, Decimal("1.500"): LOSSY}),
         (float, pl.Int32, {3: 3.0}),
+        (float, pl.Int64, {2**60: 2.0**60, 2**53 + 1: LOSSY, 2**63 - 1: LOSSY}),
+        (float, pl.Decimal(38, 2), {Decimal("0.1"): 0.1, Decimal("1234567890123456.78"): LOSSY}),
+        (Nearest, pl.Int64, {2**53 + 1: 2.0**53}),
+        (time, pl.Time, {1000: time(microsecond=1), 1001: LOSSY}),
+        (Annotated[time, CUT], pl.Time, {1999: time(microsecond=1)}),
+        (datetime, pl.Datetime("ns"), {0: datetime(1970, 1, 1, tzinfo=UTC), -1: LOSSY}),
+        (
+            Annotated[datetime, CUT],
+            pl.Datetime("ns", "Asia/Tokyo"),
+            {-1: datetime(1969, 12, 31, 23, 59, 59, 999999, UTC)},
+        ),
         (float, pl.Float64, {float("inf"): float("inf")}),
         (Cents, pl.Float64, {0.1: Decimal("0.1"), 7.125: LOSSY, 1e20: Decimal("1e20")}),
         (Cents, pl.Decimal(10, 3), {Decimal("7.120"): Decimal("7.12"), Decimal("7.125"): LOSSY}),

@@ -33,7 +33,10 @@ _REWRITES = (
 _MIDNIGHT = r"(?i)[T\s]+(?:0?0:00(?::00(?:\.0+)?)?Z?|12:00(?::00)?\s?AM)\s*$"
 _CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?(?:\s?[AaPp][Mm])?"
 _OFFSET = r"[Zz]|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?"
-_ISO = rf"^{_YEAR}-[0-9]{{2}}-[0-9]{{2}}[T ][0-9]{{2}}:[0-9]{{2}}:[0-5][0-9](?:\.[0-9]+)?"
+_SECONDS = r"[0-5][0-9](?:\.[0-9]{1,6}0*)?"
+_TOO_FINE = r"([0-9]{2}[.,][0-9]{6})0*[1-9][0-9]*"
+_FINE_CODES = ("%.f", "%.9f", "%9f", "%+")
+_ISO = rf"^{_YEAR}-[0-9]{{2}}-[0-9]{{2}}[T ][0-9]{{2}}:[0-9]{{2}}:{_SECONDS}"
 _COMPACT = r"^\s*([0-9]{4})([0-9]{2})([0-9]{2})T([0-9]{2})([0-9]{2})([0-9]{2})?"
 _NO_SECONDS = r"(T[0-9]{2}:[0-9]{2}):($|[^0-9])"
 
@@ -91,12 +94,38 @@ def is_ambiguous(text: pl.Expr) -> pl.Expr:
     return text.str.contains(rf"^\s*(?:{either}{either}[0-9]{{4}}|{short_year})(?:$|[T\s,])")
 
 
+def has_nanoseconds(dtype: pl.DataType) -> bool:
+    return dtype == pl.Time or (isinstance(dtype, pl.Datetime) and dtype.time_unit == "ns")
+
+
+def in_microseconds(moment: pl.Expr, dtype: pl.DataType, shape: Shape) -> pl.Expr:
+    """A typed time or datetime. Null if it is finer than that, unless the column allows it."""
+    if has_nanoseconds(dtype):
+        ticks = moment.to_physical()
+        whole = (ticks - ticks % 1000).cast(dtype)
+        moment = whole if shape.digits.rounding else pl.when(ticks % 1000 == 0).then(moment)
+    return moment if dtype == pl.Time else moment.dt.cast_time_unit("us")
+
+
+def is_too_fine(text: pl.Expr, notation: Notation | None) -> pl.Expr:
+    declared = notation and notation.datetime_format
+    return text.str.contains(_TOO_FINE) | _is_too_fine_in(declared or "", text)
+
+
+def _is_too_fine_in(spelling: str, text: pl.Expr) -> pl.Expr:
+    if not any(code in spelling for code in _FINE_CODES):
+        return pl.lit(False)
+    clock = text.str.to_time(spelling, strict=False, cache=False)
+    return (clock.to_physical() % 1000 != 0).fill_null(False)
+
+
 def time_quickly(text: pl.Expr) -> pl.Expr:
-    clock = text.str.extract(r"^[0-9]{1,2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]+)?$", 0)
+    clock = text.str.extract(rf"^[0-9]{{1,2}}:[0-9]{{2}}:{_SECONDS}$", 0)
     return clock.str.to_time("%H:%M:%S%.f", strict=False, cache=False)
 
 
-def time_thoroughly(text: pl.Expr) -> pl.Expr:
+def time_thoroughly(text: pl.Expr, shape: Shape) -> pl.Expr:
+    text = text.str.replace(_TOO_FINE, "$1" if shape.digits.rounding else "?")
     text = (
         text.str.strip_chars()
         .str.to_uppercase()
@@ -109,6 +138,8 @@ def time_thoroughly(text: pl.Expr) -> pl.Expr:
 def datetime_quickly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
     """`is_plausible_datetime` must vouch for the result."""
     if declared := notation.datetime_format:
+        if not shape.digits.rounding:
+            text = pl.when(~_is_too_fine_in(declared, text)).then(text)
         return _datetime(text, declared, shape)
     return _iso_datetime(text, shape)
 
@@ -127,7 +158,7 @@ def _any_datetime(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
     day, clock, offset = (text.str.extract(parts, number) for number in (1, 2, 3))
     iso = pl.concat_str(
         per_distinct(day, lambda it: date_thoroughly(it, notation), pl.Date()).cast(pl.String),
-        time_thoroughly(clock.fill_null("0:00")).dt.to_string("T%H:%M:%S%.f"),
+        time_thoroughly(clock.fill_null("0:00"), shape).dt.to_string("T%H:%M:%S%.f"),
         offset.fill_null("").str.replace("z|UTC|GMT", "Z"),
     )
     return _iso_datetime(iso, shape)

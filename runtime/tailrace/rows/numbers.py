@@ -1,16 +1,20 @@
 """Read numbers from text. Whatever has two meanings, or would lose digits, becomes null."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 
 import polars as pl
 
 from tailrace.assets.base import Notation, Scan
 from tailrace.rows.dtypes import dtype_of
 from tailrace_contracts import Shape
+from tailrace_contracts.values import FLOAT_KEEPS_CENTS
 
 _GAPS = "' \u2019\u00a0\u202f\u2009"  # What separates thousands, besides the point and the comma.
 _FULL_WIDTH = {chr(ord(char) + 0xFEE0): char for char in "0123456789+-.,"}
 _ACCOUNTANTS_MINUS = r"^\s*(?:\(([0-9.,][^()]*)\)|([0-9.,][^-]*)-)\s*$"  # (7.25) and 7.25-
+_NOT_FINITE = r"(?i)^[-+]?(?:nan|inf|infinity)$"
+_HALF_A_CENT = Decimal("0.005")
 
 
 def with_shared_commas(scans: Sequence[Scan]) -> list[Scan]:
@@ -38,11 +42,19 @@ def quickly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
     return pl.when(text.str.contains(fits)).then(text.cast(dtype_of(shape), strict=False))
 
 
+def is_modest(number: pl.Expr) -> pl.Expr:
+    """Whether a float is finite, and too small to have lost a digit that counts."""
+    return number.abs() < FLOAT_KEEPS_CENTS
+
+
 def thoroughly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
     plain = _plain(text, shape, notation)
     if shape.kind == "float":
         number = plain.cast(pl.Float64, strict=False)
-        return pl.when(number.is_finite()).then(number)
+        kept = pl.when(number.is_finite() & ~_overfills_a_float(plain, shape)).then(number)
+        if not notation.exact:
+            return kept
+        return kept.when(text.str.contains(_NOT_FINITE)).then(text.cast(pl.Float64, strict=False))
     number = _fixed(plain, shape).cast(dtype_of(shape), strict=False)
     return pl.when(~is_abbreviated(text, shape, notation)).then(number)
 
@@ -52,7 +64,10 @@ def is_ambiguous(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
 
 
 def is_too_precise(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
-    return _plain(text, shape, notation).str.contains(_excess(shape)) & (shape.kind != "float")
+    plain = _plain(text, shape, notation)
+    if shape.kind == "float":
+        return _overfills_a_float(plain, shape)
+    return plain.str.contains(_excess(shape))
 
 
 def is_abbreviated(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
@@ -97,6 +112,30 @@ def _plain(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
             text.str.strip_chars().str.replace_many(swaps)
         )
     return plain
+
+
+def _overfills_a_float(plain: pl.Expr, shape: Shape) -> pl.Expr:
+    if shape.digits.rounding:
+        return pl.lit(False)
+
+    def judge(texts: pl.Series) -> pl.Series:
+        return pl.Series([bool(it and _is_changed(it)) for it in texts.to_list()], dtype=pl.Boolean)
+
+    # An exponent says that the number is approximate.
+    is_long = plain.str.contains(r"^[-+]?[0-9]{14,}(?:\.[0-9]*)?$")
+    is_small_and_whole = plain.str.contains(r"^[-+]?[0-8]?[0-9]{1,15}(?:\.0*)?$")
+    suspects = pl.when(is_long & ~is_small_and_whole).then(plain)
+    return suspects.map_batches(judge, pl.Boolean, is_elementwise=True).fill_null(False)
+
+
+def _is_changed(plain: str) -> bool:
+    """Whether the nearest float differs in units or cents, and is not merely printed short."""
+    written, nearest = Decimal(plain), float(plain)
+    if abs(written - Decimal(nearest)) < _HALF_A_CENT:
+        return False
+    if abs(written) < 2**64 and written == written.to_integral_value():
+        return True  # It may be an id.
+    return written not in (Decimal(repr(nearest)), Decimal(f"{nearest:.17g}"))
 
 
 def _places(shape: Shape) -> int:

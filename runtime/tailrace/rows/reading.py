@@ -89,6 +89,10 @@ def why_unread(
         return pl.lit(f"{column.name} ") + _diagnosis(text, dtype, column.shape, notation)
 
     plainly = pl.lit(f"{column.name} {wording.expectation(column.shape)}")
+    if column.shape.kind in ("time", "datetime") and moments.has_nanoseconds(dtype):
+        is_cut = moments.in_microseconds(cells, dtype, column.shape).is_null()
+        too_fine = pl.lit(f"{column.name} {wording.too_precise(column.shape)}")
+        return pl.when(is_cut).then(too_fine).otherwise(plainly)
     if not (is_text(dtype) or dtype.is_numeric()):
         return plainly
     return per_distinct(cells.cast(pl.String), explain, pl.String()).fill_null(plainly)
@@ -128,6 +132,8 @@ def _diagnosis(
         if shape.kind == "datetime" and shape.zone and not shape.needs_offset:
             advice = "is not a datetime within the years 1 to 9999, both in UTC and in its zone"
             causes.append((text.str.contains(_END_OF_TIME), advice))
+    if shape.kind in ("time", "datetime") and is_text(dtype) and not shape.digits.rounding:
+        causes.insert(0, (moments.is_too_fine(text, notation), wording.too_precise(shape)))
     if is_text(dtype) and shape.nullable and notation and not notation.exact:
         advice = "stands for no value, it seems (if so, list it in the asset's null_values option)"
         causes.append((text.str.contains(_NO_VALUE), advice))
@@ -151,11 +157,10 @@ def _text(text: pl.Expr, shape: Shape, notation: Notation) -> Reading:
 
     match shape.kind:
         case "int" | "float" | "decimal":
-            finite_only = shape.kind == "float" and not notation.exact
             return in_two_steps(
                 numbers.quickly(text, shape, notation),
                 lambda it: numbers.thoroughly(it, shape, notation),
-                pl.Expr.is_finite if finite_only else pl.Expr.is_not_null,
+                numbers.is_modest if shape.kind == "float" else pl.Expr.is_not_null,
             )
         case "date":
             return in_two_steps(
@@ -164,7 +169,9 @@ def _text(text: pl.Expr, shape: Shape, notation: Notation) -> Reading:
                 moments.is_plausible,
             )
         case "time":
-            return in_two_steps(moments.time_quickly(text), moments.time_thoroughly)
+            return in_two_steps(
+                moments.time_quickly(text), lambda it: moments.time_thoroughly(it, shape)
+            )
         case "datetime":
             return in_two_steps(
                 moments.datetime_quickly(text, shape, notation),
@@ -193,15 +200,17 @@ def _boolean(text: pl.Expr) -> pl.Expr:
 
 def _typed(cells: pl.Expr, dtype: pl.DataType, shape: Shape) -> Reading:
     target = dtype_of(shape)
+    if shape.kind == "time" and dtype == target:
+        return Reading(moments.in_microseconds(cells, dtype, shape))
     if dtype == target and not shape.needs_offset:
         return Reading(cells)
     match shape.kind, dtype:
         case "datetime", pl.Datetime(time_zone=zone):
-            moment = cells.dt.cast_time_unit("us")
+            moment = moments.in_microseconds(cells, dtype, shape)
             return _zoned(moment, shape, has_zone=zone is not None)
         case "int", _ if dtype.is_integer():
             return Reading(cells.cast(target, strict=False))
-        case "float", _ if dtype.is_float() or (dtype.is_numeric() and not shape.strict):
+        case "float", _ if dtype.is_float():
             return Reading(cells.cast(target))
         case "decimal", pl.Decimal(scale=scale) if scale <= shape.digits.places:
             return Reading(cells.cast(target, strict=False))
@@ -211,6 +220,10 @@ def _typed(cells: pl.Expr, dtype: pl.DataType, shape: Shape) -> Reading:
             return _text(cells.bin.encode("hex"), shape, _CAST_TO_TEXT)
         case _ if shape.strict:
             pass
+        case "float", _ if dtype.is_numeric():
+            return _text(cells.cast(pl.String), shape, _CAST_TO_TEXT)._replace(
+                first=cells.cast(target)
+            )
         case "int", _ if dtype.is_float() and not shape.digits.rounding:
             return Reading(pl.when(cells == cells.floor()).then(cells.cast(target, strict=False)))
         case "int" | "decimal", _ if dtype.is_numeric():

@@ -18,6 +18,16 @@ def repeated(names: Sequence[str]) -> str:
 
 
 def too_precise(shape: Shape) -> str:
+    if shape.kind == "float":
+        return (
+            "would lose digits as a float (declare int or Decimal, or to round it, "
+            "Digits(rounding='half_even'))"
+        )
+    if shape.kind in ("time", "datetime"):
+        return (
+            "would lose digits finer than a microsecond (to drop them, declare "
+            "Digits(6, rounding='down'))"
+        )
     places = shape.digits.places if shape.kind == "decimal" else 0
     return (
         f"would lose digits in {places} decimal places (to round it, declare "

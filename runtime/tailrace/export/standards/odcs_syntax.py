@@ -44,7 +44,7 @@ class _Own(Struct, rename="camel"):
     finite: bool = False
     aliases: list[str] = []
     default: Any = msgspec.UNSET
-    rounding: Literal["half_even", "half_up"] | None = None
+    rounding: Literal["half_even", "half_up", "down"] | None = None
     further_options: list[Document] = []
 
 

@@ -62,7 +62,8 @@ def base_type(element: Element) -> tuple[Any, list[object]]:
         return Decimal, []
     if logical == "string" and element.logical_type_options.get("format") == "uuid":
         return UUID, []
-    return _TYPES[logical], [Digits(0, rounding=rounding)] if rounding else []
+    places = {"number": Digits().places, "timestamp": 6, "time": 6}.get(logical, 0)
+    return _TYPES[logical], [Digits(places, rounding=rounding)] if rounding else []
 
 
 def marks_of(options: Document, base: Any) -> Iterator[object]:
