@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
-from typing import cast
 
 from tailrace.core import events as e
 from tailrace.core import policy
-from tailrace.core.records import ErrorInfo, Status
-from tailrace.core.stamps import of_delivery, of_run, of_task
+from tailrace.core.records import ErrorInfo
+from tailrace.core.stamps import attempt_started, of_delivery, of_run, of_task, step_finished
 from tailrace.core.state import Phase, State, Task, key_of
 
 CRASH = ErrorInfo(
@@ -68,10 +67,6 @@ def _rule_on_request(state: State, task: Task, at: datetime) -> e.Event:
     if obstacle := policy.action_obstacle(state, task, request):
         return of_delivery(state, task, request, e.ActionRejected, at, reason=obstacle, **asked)
     return of_delivery(state, task, request, e.ActionAccepted, at, **asked)
-
-
-def _start(state: State, task: Task, at: datetime) -> e.Event:
-    return of_task(state, task, e.AttemptStarted, at)
 
 
 def _crashed(state: State, task: Task, at: datetime) -> e.Event:
@@ -135,14 +130,15 @@ def _teardown(state: State, task: Task, at: datetime) -> e.Event:
 
 
 def _finish(state: State, task: Task, at: datetime) -> e.Event:
-    status = cast(Status, task.status)
+    status = task.status
+    assert status is not None and status != "skipped"
     if task is state.root:
         return of_run(state, e.RunFinished, at, status=status)
-    return of_task(state, task, e.StepFinished, at, status=status)
+    return step_finished(state, task, at, status)
 
 
 _MOVES: dict[Phase, Callable[[State, Task, datetime], e.Event]] = {
-    "start": _start,
+    "start": attempt_started,
     "crashed": _crashed,
     "refuse": _refuse,
     "classify": _classify,

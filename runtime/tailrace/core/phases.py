@@ -175,6 +175,7 @@ def _quarantine(state: State, task: Task) -> None:
 def _praise(state: State, task: Task) -> None:
     task.status, task.phase = "succeeded", "close"
     if not task.step.hooks:
+        _close(state, task)
         return
     for port, asset in task.quarantined:
         owe(state, task, ("on_quarantine",), port, asset)

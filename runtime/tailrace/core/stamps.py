@@ -21,8 +21,10 @@ from tailrace.core.events import (
     QuarantineStarted,
     RunResumed,
     RunStarted,
+    StepFinished,
 )
 from tailrace.core.graph import Graph
+from tailrace.core.records import Status
 from tailrace.core.state import Delivery, State, Task, key_of
 
 E = TypeVar("E", bound=Event)
@@ -46,10 +48,26 @@ def of_run(state: State, kind: type[E], at: datetime, suffix: str = "", **fields
 def of_task(
     state: State, task: Task, kind: type[E], at: datetime, suffix: str = "", **fields: Any
 ) -> E:
-    attempt = task.attempt + 1 if kind is AttemptStarted else task.attempt
-    event_id = f"{task.key}-{attempt}.{task.round}-{kind.type}{suffix}"
-    seq = state.seq + 1
-    return kind(event_id, state.run_id, seq, at, task.step_id, task.item, attempt or None, **fields)
+    event_id = f"{task.key}-{task.attempt}.{task.round}-{kind.type}{suffix}"
+    place = (state.run_id, state.seq + 1, at, task.step_id, task.item)
+    return kind(event_id, *place, task.attempt or None, **fields)
+
+
+# Every step has these two, and passing fields through `of_task` takes as long as making them.
+
+
+def attempt_started(state: State, task: Task, at: datetime) -> AttemptStarted:
+    attempt, seq = task.attempt + 1, state.seq + 1
+    event_id = f"{task.key}-{attempt}.{task.round}-attempt_started"
+    return AttemptStarted(event_id, state.run_id, seq, at, task.step_id, task.item, attempt)
+
+
+def step_finished(state: State, task: Task, at: datetime, status: Status) -> StepFinished:
+    attempt, seq = task.attempt or None, state.seq + 1
+    event_id = f"{task.key}-{task.attempt}.{task.round}-step_finished"
+    return StepFinished(
+        event_id, state.run_id, seq, at, task.step_id, task.item, attempt, status=status
+    )
 
 
 def of_delivery(
@@ -66,7 +84,7 @@ def of_delivery(
 
 def answer_id(command: Event, kind: type[Event]) -> str:
     if type(command) is AttemptStarted:
-        return command.event_id.removesuffix(AttemptStarted.type) + kind.type
+        return command.event_id.removesuffix("attempt_started") + kind.type
     return f"{command.event_id}-{kind.type}"
 
 

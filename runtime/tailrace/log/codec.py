@@ -1,10 +1,8 @@
 """Events as checksummed JSON, in the log and in exported JSON Lines."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from functools import cache
-from operator import itemgetter
 from typing import Union
 from zlib import crc32
 
@@ -25,35 +23,31 @@ def _decoder() -> msgspec.json.Decoder[Event]:
     return msgspec.json.Decoder(Union[EVENT_TYPES])  # noqa: UP007
 
 
-def decode(run_id: str, rows: Sequence[tuple[int, bytes, int]]) -> list[Event]:
-    """Events from their position, body and checksum."""
-    bodies = [*map(itemgetter(1), rows)]
-    if [*map(crc32, bodies)] == [*map(itemgetter(2), rows)]:
-        with suppress(msgspec.DecodeError):
-            return [*map(_decoder().decode, bodies)]
-    return [_decode_one(run_id, *row) for row in rows]  # To say which is at fault.
+def decode(
+    run_id: str, rows: Iterable[tuple[bytes, int]], after: int, last_seq: int
+) -> list[Event]:
+    """From bodies and checksums, what follows `after` in a run known to have reached `last_seq`."""
+    from zlib_ng.zlib_ng import crc32  # Slow to import, but much the quicker on many small bodies.
 
+    events: list[Event] = []
+    decode_one = _decoder().decode
 
-def _decode_one(run_id: str, seq: int, body: bytes, checksum: int) -> Event:
-    if crc32(body) != checksum:
-        raise ReplayError(run_id, seq, _EDITED)
+    def next_seq() -> int:
+        return (events[-1].seq if events else after) + 1
+
     try:
-        return _decoder().decode(body)
+        for body, checksum in rows:
+            if crc32(body) != checksum:
+                raise ReplayError(run_id, next_seq(), _EDITED)
+            events.append(decode_one(body))
     except msgspec.DecodeError as error:
         raise LogError(
-            f"Event {seq} of run {run_id!r} is of a kind that this Tailrace does not know "
+            f"Event {next_seq()} of run {run_id!r} is of a kind that this Tailrace does not know "
             f"({error}). Upgrade Tailrace to open it."
         ) from None
-
-
-def decode_through(
-    run_id: str, rows: Sequence[tuple[int, bytes, int]], after: int, last_seq: int
-) -> list[Event]:
-    """The events that follow `after`, of a run that is known to have reached `last_seq`."""
-    reached = rows[-1][0] if rows else after
-    if reached < last_seq:
-        raise ReplayError(run_id, reached + 1, "it and the events after it are missing.")
-    return decode(run_id, rows)
+    if next_seq() <= last_seq and len(events) < last_seq - after:
+        raise ReplayError(run_id, next_seq(), "it and the events after it are missing.")
+    return events
 
 
 def to_lines(events: Iterable[Event]) -> Iterator[bytes]:

@@ -11,7 +11,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from errno import ENOSPC
 from pathlib import Path
@@ -131,12 +131,11 @@ class SqliteLog(Log):
             self._db.execute("BEGIN")
             run = "SELECT id, last_seq FROM runs WHERE run_id = ? AND remains IS NULL"
             row_id, last_seq = self._db.execute(run, (run_id,)).fetchone() or (None, None)
-            rows = self._db.execute(
-                "SELECT id & 0xFFFFFFFF, CAST(body AS BLOB), crc32 FROM events"
-                f" WHERE {_OF_RUN} ORDER BY id",
-                (row_id, after),
-            ).fetchall()
-        return [] if row_id is None else codec.decode_through(run_id, rows, after, last_seq or 1)
+            if row_id is None:
+                return []
+            events = f"SELECT CAST(body AS BLOB), crc32 FROM events WHERE {_OF_RUN} ORDER BY id"
+            with closing(self._db.execute(events, (row_id, after))) as rows:
+                return codec.decode(run_id, rows, after, last_seq or 1)
 
     def find(self, run_id: str) -> RunRecord | None:
         with self._explained():
@@ -232,7 +231,7 @@ class SqliteLog(Log):
         give_up = time.monotonic() + BUSY_SECONDS
         while True:
             try:
-                db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+                db.executescript("PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL")
                 break
             except sqlite3.OperationalError as error:
                 # When processes race to create the file, SQLite does not wait here by itself.

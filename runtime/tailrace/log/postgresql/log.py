@@ -135,13 +135,13 @@ class PostgresqlLog(Log):
 
     def read(self, run_id: str, *, after: int = 0) -> list[Event]:
         rows = self._execute(
-            "SELECT last_seq, seq, body, crc32 FROM tailrace.runs"
+            "SELECT last_seq, body, crc32 FROM tailrace.runs"
             " LEFT JOIN tailrace.events ON run = id AND seq > %s"
             " WHERE run_id = %s AND remains IS NULL ORDER BY seq",
             (after, run_id),
         )
         events = [row[1:] for row in rows if row[1] is not None]
-        return codec.decode_through(run_id, events, after, rows[0][0]) if rows else []
+        return codec.decode(run_id, events, after, rows[0][0]) if rows else []
 
     def find(self, run_id: str) -> RunRecord | None:
         return next(iter(self._records("run_id = %(run_id)s", run_id=run_id)), None)
