@@ -97,6 +97,34 @@ def in_background(context: Context, function: Callable[..., T], *args: Any) -> F
     return future
 
 
+class _Returns:
+    """Wakes the tasks of one loop whose jobs have returned.
+
+    The loop is called once for all that return before it gets to them. Each call lets go of the
+    interpreter, and so would hand every job of a burst to another thread.
+    """
+
+    def __init__(self) -> None:
+        self._token = trio.lowlevel.current_trio_token()
+        self._tasks: deque[trio.lowlevel.Task] = deque()
+        self._is_due = False
+
+    def add(self, task: trio.lowlevel.Task) -> None:
+        self._tasks.append(task)
+        if not self._is_due:
+            self._is_due = True
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(self._wake)
+
+    def _wake(self) -> None:
+        self._is_due = False  # First, so that none is left behind.
+        while self._tasks:
+            trio.lowlevel.reschedule(self._tasks.popleft())
+
+
+_RETURNS = trio.lowlevel.RunVar[_Returns | None]("tailrace.returns", default=None)
+
+
 class Abandoned(BaseException):
     """Ends a job whose result nobody waits for any more."""
 
@@ -133,8 +161,7 @@ class Job(Generic[T]):
             if straggler := self._fate.setdefault("abandoned", None):
                 straggler.set_result(None)
             elif wake := self._fate.setdefault("parked", None):
-                with suppress(trio.RunFinishedError):
-                    wake()
+                wake()
             returned.release()
 
         returned.acquire()
@@ -142,9 +169,9 @@ class Job(Generic[T]):
         # Waking a loop from a thread costs more than most small functions do, so those are given
         # a moment in which to return before the task parks.
         if not (alone and returned.acquire(timeout=workers.moment_seconds)):
-            task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
-            wake = partial(token.run_sync_soon, trio.lowlevel.reschedule, task)
-            if self._fate.setdefault("parked", wake):
+            if (returns := _RETURNS.get()) is None:
+                _RETURNS.set(returns := _Returns())
+            if self._fate.setdefault("parked", partial(returns.add, trio.lowlevel.current_task())):
                 abort = self._abandon if abandonable else _keep_waiting
                 await trio.lowlevel.wait_task_rescheduled(abort)
         if self._error is not None:
