@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -14,26 +13,18 @@ from typing import TYPE_CHECKING, Any
 from tailrace.core.records import Origin
 from tailrace.errors import ConfigurationError, RunRefused, suggest
 from tailrace.profile import Profile
+from tailrace.whereabouts import IMPORTING
 
 if TYPE_CHECKING:
     from tailrace.plan.blueprint import Target
 
-_IMPORTING: ContextVar[str | None] = ContextVar("tailrace.importing", default=None)
-
-
-def refuse_while_importing() -> None:
-    if module := _IMPORTING.get():
-        raise ConfigurationError(
-            f'Importing {module} starts a run. Put that call under `if __name__ == "__main__":`.'
-        )
-
 
 def import_without_runs(module: str) -> ModuleType:
-    token = _IMPORTING.set(module)
+    token = IMPORTING.set(module)
     try:
         return import_module(module)
     finally:
-        _IMPORTING.reset(token)
+        IMPORTING.reset(token)
 
 
 def is_spec(reference: str) -> bool:

@@ -4,7 +4,7 @@ from contextvars import ContextVar
 
 import msgspec
 
-from tailrace.errors import TailraceError
+from tailrace.errors import ConfigurationError, TailraceError
 
 
 class Current(msgspec.Struct, frozen=True, gc=False):
@@ -29,3 +29,14 @@ def current() -> Current:
             "tailrace.current() works only inside a step or a callback. If that started this "
             "thread, run its work with contextvars.copy_context().run."
         ) from None
+
+
+IMPORTING: ContextVar[str | None] = ContextVar("tailrace.importing", default=None)
+"""The user's module that Tailrace is importing, to find a target in it."""
+
+
+def refuse_while_importing() -> None:
+    if module := IMPORTING.get():
+        raise ConfigurationError(
+            f'Importing {module} starts a run. Put that call under `if __name__ == "__main__":`.'
+        )

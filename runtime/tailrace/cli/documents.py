@@ -28,7 +28,7 @@ def report(run_id: str, output: Path | None, state: str | None, log: str | None)
     from tailrace.export.pages import write_report
 
     with opened_log(state, log) as (opened, folder):
-        status = recorded.require(opened, run_id).status
+        status = opened.require(run_id).status
         result = recorded.from_log(opened, run_id, folder)
         remote = opened.is_remote
     path = output or Path(f"report-{quote(run_id, safe='')}.html")

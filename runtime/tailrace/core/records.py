@@ -1,9 +1,9 @@
-"""The records that events carry."""
+"""The records that events carry, and the one that stands for them. They are a file format."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 Status = Literal["succeeded", "failed", "cancelled"]
 Action = Literal["retry", "fail", "continue", "quarantine"]
@@ -109,3 +109,16 @@ class Reuse(Struct, frozen=True, omit_defaults=True, gc=False):
     def __str__(self) -> str:
         what = f"reused the result of run {self.run_id}" if self.run_id else "ran"
         return f"{what}, because {self.reason}"
+
+
+class Remains(Struct, frozen=True, kw_only=True):
+    """What is left of a pruned run."""
+
+    status: Status
+    identity: dict[str, str]
+    params: dict[str, str]
+    value: str | None  # None unless it is small.
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        return json.decode(text, type=cls)

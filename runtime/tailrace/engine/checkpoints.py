@@ -11,8 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from zlib_ng.zlib_ng import crc32
-
 from tailrace import partitions
 from tailrace.core.graph import Port
 from tailrace.core.records import Checkpoint
@@ -169,6 +167,8 @@ class Checkpoints:
 
 
 def _measure(path: Path) -> tuple[int, int]:
+    from zlib_ng.zlib_ng import crc32
+
     size = checksum = 0
     for block in _blocks(path):
         size, checksum = size + len(block), crc32(block, checksum)

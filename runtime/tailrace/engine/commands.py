@@ -15,7 +15,6 @@ from tailrace.core import events as e
 from tailrace.core.records import ErrorInfo
 from tailrace.engine.activity import Activity
 from tailrace.engine.attempts import Fields, attempt, is_sent_away
-from tailrace.engine.deliveries import deliver
 from tailrace.engine.loops import settled
 from tailrace.engine.observers import Observer
 from tailrace.engine.run import RUNNING, Run
@@ -94,6 +93,8 @@ class Errand:
         CURRENT.set(Current(*where, command.attempt or 0, key))
         RUNNING.set(self._run)
         if type(command) is e.CallbackStarted:
+            from tailrace.engine.deliveries import deliver
+
             return deliver(activity, command)
         if type(command) is e.QuarantineStarted:
             from tailrace.engine.row_steps import quarantine

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Self
 
 import msgspec
 
 from tailrace.core.graph import Graph
-from tailrace.core.records import Status
+from tailrace.core.records import Remains
 from tailrace.core.replay import replay
 from tailrace.core.state import key_of
 from tailrace.engine import parts, values
@@ -21,19 +20,6 @@ from tailrace.log import Log
 from tailrace.plan.code import digest
 
 LARGEST_KEPT_VALUE = 4096
-
-
-class Remains(msgspec.Struct, frozen=True, kw_only=True):
-    """What is left of a pruned run. This is a file format."""
-
-    status: Status
-    identity: dict[str, str]
-    params: dict[str, str]
-    value: str | None  # None unless it is small.
-
-    @classmethod
-    def decode(cls, text: str) -> Self:
-        return msgspec.json.decode(text, type=cls)
 
 
 def identity_of(value: str | None, params: Mapping[str, str], graph: Graph) -> dict[str, str]:

@@ -6,27 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.core.events import Event, RunResumed, RunStarted
-from tailrace.core.records import Origin
+from tailrace.core.records import Origin, Remains
 from tailrace.core.replay import replay
-from tailrace.engine.pruning import Remains
 from tailrace.engine.result import RunResult
 from tailrace.errors import ConfigurationError, LogError, RunRefused
-from tailrace.log import Log, RunRecord, codec
-
-
-def require(log: Log, run_id: str) -> RunRecord:
-    record = log.find(run_id)
-    if record is None:
-        raise RunRefused(
-            f"There is no run {run_id!r} in this log. List the runs with `tailrace runs`, or name "
-            "another state folder."
-        )
-    return record
+from tailrace.log import Log, codec
 
 
 def origin_of(log: Log, run_id: str) -> Origin:
     """Where the code was when the run last started or resumed."""
-    if require(log, run_id).remains is not None:
+    if log.require(run_id).remains is not None:
         raise RunRefused(f"Run {run_id!r} has finished and been pruned. Only its outcome is left.")
     openings = (each for each in log.read(run_id) if isinstance(each, RunStarted | RunResumed))
     origins = [opening.origin for opening in openings]
@@ -34,7 +23,7 @@ def origin_of(log: Log, run_id: str) -> Origin:
 
 
 def from_log(log: Log, run_id: str, folder: Path, until: int | None = None) -> RunResult[Any]:
-    record = require(log, run_id)
+    record = log.require(run_id)
     if record.remains is not None:
         return RunResult(run_id, record.pipeline_id, Remains.decode(record.remains), (), folder)
     return _fold(log.read(run_id), folder, until)
@@ -52,4 +41,5 @@ def from_file(path: os.PathLike[str], folder: Path, until: int | None = None) ->
 def _fold(events: Sequence[Event], folder: Path, until: int | None) -> RunResult[Any]:
     if until is not None and not 1 <= until <= len(events):
         raise ConfigurationError(f"The run has events 1 to {len(events)}, and so no event {until}.")
-    return RunResult.of(replay(events[:until]), events[:until], folder)
+    events = (*events,)[:until]
+    return RunResult.of(replay(events), events, folder)

@@ -1,20 +1,33 @@
 """Calls the callbacks of a recorded run again. It records nothing, and heeds no action."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from tailrace.core import events as e
 from tailrace.core.evolve import evolve
 from tailrace.core.records import ErrorInfo
+from tailrace.core.state import State
+from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.commands import Errand
+from tailrace.engine.launcher import Launcher
 from tailrace.engine.run import Run
 from tailrace.errors import RunRefused, TailraceError
+from tailrace.plan.assets import Bound
+from tailrace.plan.model import Plan
 
 
-async def redeliver(run: Run, events: Sequence[e.Event]) -> None:
-    """`run` has the state from before the first of `events`."""
+def redeliver(launcher: Launcher, plan: Plan, final: State, events: Sequence[e.Event]) -> None:
+    checkpoints = Checkpoints(launcher.host.folder, final.root.key)
+    assets, state = Bound(final.graph, {}, {}), State.of(final.started)
+    run = Run(plan, assets, launcher.log, checkpoints, state, [], None)
+    launcher.equip(run)
     for command in events:
         if type(command) is e.CallbackStarted:
             _require_callback(run, command)
+    launcher.host.engine_loop(None).spawn(partial(_call_again, run, events)).result()
+
+
+async def _call_again(run: Run, events: Sequence[e.Event]) -> None:
     delivered: set[str] = set()
     failures: list[tuple[str, ErrorInfo]] = []
     try:

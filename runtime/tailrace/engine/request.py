@@ -14,6 +14,12 @@ if TYPE_CHECKING:
 NO_INPUT: Any = object()
 
 
+class PickedId(str):
+    """A run id that Tailrace chose, so that the caller cannot simply use another."""
+
+    __slots__ = ()
+
+
 class ResumeOptions(TypedDict, total=False):
     raise_on_failure: bool
     rerun: Iterable[str]  # Steps that may start again, although that is not known to be safe.

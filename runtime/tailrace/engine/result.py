@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 import tailrace
 from tailrace.core import events as e
-from tailrace.core.records import Rows, Status
+from tailrace.core.records import Remains, Rows, Status
 from tailrace.core.state import State
 from tailrace.diagnostics import Diagnostic, Findings
 from tailrace.engine import values
 from tailrace.engine.passing import Passing
-from tailrace.engine.pruning import Remains
 from tailrace.errors import ConfigurationError, TailraceError, suggest
 
 if TYPE_CHECKING:

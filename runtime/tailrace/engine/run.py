@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tailrace.core.events import AttemptSucceeded, Event, RunResumed, RunStarted
 from tailrace.core.records import Checkpoint
 from tailrace.core.state import State
-from tailrace.engine import parts, values
+from tailrace.engine import values
 from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.loops import Loop
 from tailrace.engine.passing import Passing
@@ -83,6 +83,8 @@ class Run:
             return [own] if own.may_exist else []
         if part.role != "last":  # Later parts read them, and the last clears up after all.
             return []
+        from tailrace.engine import parts
+
         return [own, *parts.checkpoints_of_siblings(self.state, own)]
 
     def _lasting_files(self) -> Iterator[str]:

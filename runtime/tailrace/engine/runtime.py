@@ -10,31 +10,23 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, Unpack, cast, overload
 from weakref import WeakKeyDictionary
 
-from tailrace.core.events import Event
-from tailrace.core.state import State
-from tailrace.engine import pruning, recorded
-from tailrace.engine.admission import Admission
-from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.host import Host
 from tailrace.engine.launcher import Launcher, Series
 from tailrace.engine.live import Feed, LiveEvents
 from tailrace.engine.loops import Loop, callers_loop, outlast
 from tailrace.engine.observers import Observer, process_observers
-from tailrace.engine.request import NO_INPUT, Control, ResumeOptions, RunOptions, Unfinished
-from tailrace.engine.result import RunFailed, RunResult
-from tailrace.engine.run import Run
+from tailrace.engine.request import NO_INPUT, Control, ResumeOptions, RunOptions
+from tailrace.engine.result import RunResult
 from tailrace.engine.scopes import Scope
 from tailrace.engine.signals import StoppedBySigterm, interrupt, wait_for
-from tailrace.engine.supervisor import Supervisor
-from tailrace.engine.threads import in_background, to_completion
+from tailrace.engine.threads import in_background
 from tailrace.errors import ConfigurationError, RunRefused, TailraceError, suggest
-from tailrace.loading import load_recorded_target, refuse_while_importing
 from tailrace.log import Log
-from tailrace.plan.assets import Bound
 from tailrace.plan.blueprint import Target
 from tailrace.plan.model import Plan
 from tailrace.plan.planner import make_plan
 from tailrace.profile import Profile
+from tailrace.whereabouts import refuse_while_importing
 
 if TYPE_CHECKING:
     from tailrace.incremental.backfill import BackfillOptions, BackfillResult
@@ -162,7 +154,7 @@ class Runtime:
     ) -> RunResult[Any]:
         """Like `run`. Cancelling the caller cancels the run, and waits until that is recorded."""
         caller, control = callers_loop(), Control()
-        work = partial(self._execute, target, options, control, value=value, caller=caller)
+        work = partial(self._launcher(caller).execute, target, options, control, value)
         return _checked(await self._await(work, control, caller), options)
 
     def backfill(
@@ -171,33 +163,29 @@ class Runtime:
         """Run once for each value of some params, but for those that have succeeded before."""
         from tailrace.incremental.backfill import Backfill
 
-        control = Control()
-        work = self._series(Backfill(self.plan(target), over, options), control, None)
-        return _checked(self._block_on(work, control), options)
+        return _checked(self._block_on(Backfill(self.plan(target), over, options)), options)
 
     def stream(self, target: Any, /, **options: Unpack[StreamOptions]) -> StreamResult:
         """Run a pipeline for each batch of new rows, until it is stopped or a batch fails."""
         from tailrace.streams.query import Query
 
-        control = Control()
-        work = self._series(Query(self.plan(target), options), control, None)
-        return _checked(self._block_on(work, control), options)
+        return _checked(self._block_on(Query(self.plan(target), options)), options)
 
     async def astream(self, target: Any, /, **options: Unpack[StreamOptions]) -> StreamResult:
         """Like `stream`. Cancelling the caller stops it, once the current batch has ended."""
         from tailrace.streams.query import Query
 
+        refuse_while_importing()
         caller, control = callers_loop(), Control()
-        query = Query(self.plan(target), options)
-        work = self._series(query, control, caller)
+        work = partial(Query(self.plan(target), options).carry_out, self._launcher(caller), control)
         return _checked(await self._await(work, control, caller), options)
 
     def resume(
         self, run_id: str, target: Target | None = None, **options: Unpack[ResumeOptions]
     ) -> RunResult[Any]:
         """Run an id again. Without a target, the one that the log names is imported."""
-        target = target or load_recorded_target(recorded.origin_of(self.log, run_id), run_id)
-        recorded.require(self.log, run_id)
+        self.log.require(run_id)
+        target = target or self._recorded_target(run_id)
         return self._run(target, NO_INPUT, cast(RunOptions, {**options, "run_id": run_id}))
 
     def recover(self, *targets: Target) -> list[RunResult[Any]]:
@@ -209,7 +197,7 @@ class Runtime:
                 try:
                     results.append(self.resume(record.run_id, target, raise_on_failure=False))
                 except RunRefused as refusal:
-                    now = recorded.require(self.log, record.run_id)
+                    now = self.log.require(record.run_id)
                     if now.status == "interrupted":  # Or else another process has recovered it.
                         refusals.append(str(refusal))
         if refusals:
@@ -218,12 +206,12 @@ class Runtime:
 
     def cancel(self, run_id: str, target: Target | None = None) -> None:
         """Ask a run's owner to cancel it. One with no owner is resumed here, to be cancelled."""
-        status, cause = recorded.require(self.log, run_id).status, "someone asked to cancel it"
+        status, cause = self.log.require(run_id).status, "someone asked to cancel it"
         if status == "running":
             self.log.request_cancel(run_id)
             self._host.cancel(run_id, cause)
         elif status == "interrupted":
-            target = target or load_recorded_target(recorded.origin_of(self.log, run_id), run_id)
+            target = target or self._recorded_target(run_id)
             self._run(target, NO_INPUT, {"run_id": run_id, "raise_on_failure": False}, cause)
         else:
             raise RunRefused(f"Run {run_id!r} has finished ({status}). There is nothing to cancel.")
@@ -239,16 +227,21 @@ class Runtime:
 
         No user code runs, unless `deliver` names the target whose callbacks to call again.
         """
+        from tailrace.engine import recorded
+
         if isinstance(run, str):
             result = recorded.from_log(self.log, run, self._host.folder, until)
         else:
             result = recorded.from_file(run, self._host.folder, until)
         if deliver and result.state:
-            self._redeliver(self.plan(deliver), result.state, result.events)
+            from tailrace.engine.redelivery import redeliver
+
+            redeliver(self._launcher(None), self.plan(deliver), result.state, result.events)
         return result
 
     def prune(self, *, older_than: timedelta = timedelta(0), failed: bool = False) -> list[str]:
         """Drop the events and files of runs that succeeded or, with `failed`, that finished."""
+        from tailrace.engine import pruning
         from tailrace.incremental import reuse
 
         reuse.prune(self._host.folder, datetime.now(UTC) - older_than)
@@ -266,67 +259,19 @@ class Runtime:
         self._refuse_to_block_the_loop()
         control = Control()
         with StoppedBySigterm(control):
-            try:
-                run = self._admit(target, value, options, control, None, cancel)
-            except Unfinished:
-                work = partial(self._execute, target, options, control, value, cancel=cancel)
-                return _checked(
-                    wait_for(self._host.engine_loop(None).spawn(work), control), options
-                )
-            if isinstance(run, RunResult):
-                return run
-            try:
-                if run.opening:
-                    supervisor = Supervisor(run, control, self._watchers())
-                    wait_for(self._host.engine_loop(None).spawn(supervisor.supervise), control)
-            finally:
-                self._release(run, control)
-        return _checked(_result_of(run), options)
-
-    async def _execute(
-        self,
-        target: Target | Plan,
-        options: RunOptions,
-        control: Control,
-        value: Any = NO_INPUT,
-        caller: Loop | None = None,
-        cancel: str | None = None,
-    ) -> RunResult[Any]:
-        """One whole run, on the engine's loop."""
-        try:
-            run = await to_completion(self._admit, target, value, options, control, caller, cancel)
-        except Unfinished as refusal:
-            earlier = refusal
-        else:
-            if isinstance(run, RunResult):
-                return run
-            try:
-                if run.opening:
-                    await Supervisor(run, control, self._watchers()).supervise()
-            finally:
-                await to_completion(self._release, run, control)
-            return _result_of(run)
-        if cancel:
-            raise earlier
-        resumed = await self._execute(target, {"run_id": earlier.run_id}, control, caller=caller)
-        if not resumed.success:
-            raise RunRefused(f"{earlier}\n\n{RunFailed(resumed)}")
-        return await self._execute(target, options, control, value, caller)
-
-    def _series(
-        self, series: Series[T], control: Control, caller: Loop | None
-    ) -> Callable[[], Awaitable[T]]:
-        refuse_while_importing()
-        launcher = Launcher(self._host, self.log, caller, partial(self._execute, caller=caller))
-        return partial(series.carry_out, launcher, control)
+            result = self._launcher(None).block(target, options, control, value, cancel)
+        return _checked(result, options)
 
     async def _await(self, work: Callable[[], Awaitable[T]], control: Control, caller: Loop) -> T:
         with StoppedBySigterm(control):
             working = self._host.engine_loop(caller).spawn(work)
             return await outlast(working, partial(interrupt, control))
 
-    def _block_on(self, work: Callable[[], Awaitable[T]], control: Control) -> T:
+    def _block_on(self, series: Series[T]) -> T:
+        refuse_while_importing()
         self._refuse_to_block_the_loop()
+        control = Control()
+        work = partial(series.carry_out, self._launcher(None), control)
         with StoppedBySigterm(control):
             return wait_for(self._host.engine_loop(None).spawn(work), control)
 
@@ -336,50 +281,17 @@ class Runtime:
                 "run() would block the loop that it needs. Write `await rt.arun()`."
             )
 
-    def _admit(
-        self,
-        target: Target | Plan,
-        value: Any,
-        options: RunOptions,
-        control: Control,
-        caller: Loop | None,
-        cancel: str | None = None,
-    ) -> Run | RunResult[Any]:
-        refuse_while_importing()
-        plan, host = target if isinstance(target, Plan) else self.plan(target), self._host
-        admission = Admission(plan, host.log, host.folder, self._watchers(), options)
-        run = admission.admit(value, cancel)
-        if not isinstance(run, Run):
-            return RunResult(admission.run_id, plan.id, run, (), host.folder)
-        self._equip(run, caller)
-        host.enter(control, admission.run_id)
-        return run
+    def _recorded_target(self, run_id: str) -> Target:
+        from tailrace.engine.recorded import origin_of
+        from tailrace.loading import load_recorded_target
 
-    def _equip(self, run: Run, caller: Loop | None) -> None:
-        run.coroutine_loop = partial(self._host.coroutine_loop, run.plan.async_library, caller)
-        run.shared_scope = self._host.scopes[-1]
+        return load_recorded_target(origin_of(self.log, run_id), run_id)
 
-    def _release(self, run: Run, control: Control) -> None:
-        try:
-            run.release()
-        finally:
-            self._host.leave(control)
-
-    def _redeliver(self, plan: Plan, final: State, events: Sequence[Event]) -> None:
-        from tailrace.engine.redelivery import redeliver
-
-        checkpoints = Checkpoints(self._host.folder, final.root.key)
-        assets, state = Bound(final.graph, {}, {}), State.of(final.started)
-        run = Run(plan, assets, self.log, checkpoints, state, [], None)
-        self._equip(run, None)
-        self._host.engine_loop(None).spawn(partial(redeliver, run, events)).result()
+    def _launcher(self, caller: Loop | None) -> Launcher:
+        return Launcher(self._host, self.plan, self._watchers, caller)
 
     def _watchers(self) -> list[Observer]:
         return [*process_observers(), *self.observers, *self._feed.as_observers()]
-
-
-def _result_of(run: Run) -> RunResult[Any]:
-    return RunResult.of(run.state, run.events, run.checkpoints.state_folder)
 
 
 def _checked(result: Result, options: Mapping[str, object]) -> Result:

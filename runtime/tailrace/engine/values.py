@@ -20,7 +20,6 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 from weakref import WeakValueDictionary
-from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -180,6 +179,8 @@ def _zone_of(moment: datetime | time) -> str | timedelta | None:
     zone = moment.tzinfo
     if zone is None or isinstance(zone, timezone):
         return moment.utcoffset()
+    from zoneinfo import ZoneInfo
+
     if isinstance(zone, ZoneInfo) and zone.key:
         return zone.key
     raise CannotStore(f"it has a time zone of type {type(zone).__name__}. Use zoneinfo.ZoneInfo.")
@@ -208,6 +209,8 @@ def _unpack(tree: Any, folder: Path) -> Any:
     kind, payload = tree["$"], _unpack(tree["v"], folder)
     match kind:
         case "datetime" | "time":
+            from zoneinfo import ZoneInfo
+
             text, fold, zone = payload
             naive = (datetime if kind == "datetime" else time).fromisoformat(text)
             tzinfo = None if zone is None else (ZoneInfo if type(zone) is str else timezone)(zone)

@@ -13,11 +13,10 @@ import trio
 from msgspec import Struct
 
 from tailrace.engine.launcher import Launcher
-from tailrace.engine.request import Control
+from tailrace.engine.request import Control, PickedId
 from tailrace.engine.result import RunFailed, RunResult
 from tailrace.engine.threads import to_completion
 from tailrace.errors import ConfigurationError
-from tailrace.incremental.holds import PickedId
 from tailrace.incremental.marks import spelt
 from tailrace.options import refuse_unknown
 from tailrace.plan.model import Plan

@@ -9,7 +9,7 @@ from tailrace.core import events as e
 from tailrace.core.records import Rows
 from tailrace.core.state import State, Task
 from tailrace.engine.checkpoints import Checkpoints
-from tailrace.engine.request import Unfinished
+from tailrace.engine.request import PickedId, Unfinished
 from tailrace.errors import RunRefused
 from tailrace.incremental.declarations import ColumnCursor, FileCursor
 from tailrace.incremental.marks import CURSOR, HOLD, Mark, holder_in, spelt
@@ -17,12 +17,6 @@ from tailrace.log import Log, Move
 from tailrace.plan.assets import placeholders
 from tailrace.plan.model import Plan, PlannedStep
 from tailrace.secrets import mask
-
-
-class PickedId(str):
-    """A run id that Tailrace chose, so that the caller cannot simply use another."""
-
-    __slots__ = ()
 
 
 class FirstReading(NamedTuple):

@@ -111,6 +111,15 @@ class Log(ABC):
     @abstractmethod
     def find(self, run_id: str) -> RunRecord | None: ...
 
+    def require(self, run_id: str) -> RunRecord:
+        record = self.find(run_id)
+        if record is None:
+            raise RunRefused(
+                f"There is no run {run_id!r} in this log. List the runs with `tailrace runs`, or "
+                "name another state folder."
+            )
+        return record
+
     def runs(
         self,
         *,

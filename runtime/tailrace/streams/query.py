@@ -21,12 +21,12 @@ from tailrace.engine.admission import Admission
 from tailrace.engine.failures import Failure
 from tailrace.engine.launcher import Launcher
 from tailrace.engine.loops import settled
-from tailrace.engine.request import Control, RunOptions
+from tailrace.engine.request import Control, PickedId, RunOptions
 from tailrace.engine.result import RunResult
 from tailrace.engine.threads import Job, to_completion
 from tailrace.errors import RunRefused
 from tailrace.incremental.extracts import reader_for, refuse_other_source
-from tailrace.incremental.holds import PickedId, cursor_name, holds_a_cursor
+from tailrace.incremental.holds import cursor_name, holds_a_cursor
 from tailrace.incremental.marks import CURSOR, Mark, spelt
 from tailrace.incremental.readers import Reader, Size
 from tailrace.options import parse_options

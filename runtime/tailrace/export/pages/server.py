@@ -82,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.OK, page)
 
     def _report(self, run_id: str) -> None:
-        record = recorded.require(self.server.log, run_id)
+        record = self.server.log.require(run_id)
         # A live run has no tag, since its bars grow even with no new event.
         tag = "" if record.status == "running" else digest(record)
         if not self._is_current(tag):

@@ -6,10 +6,10 @@ from threading import Event
 from time import monotonic
 
 from tailrace.core.events import RunStarted
+from tailrace.core.records import Remains
 from tailrace.core.replay import replay
 from tailrace.core.state import State
 from tailrace.engine import values
-from tailrace.engine.pruning import Remains
 from tailrace.engine.run import RUNNING
 from tailrace.errors import PermanentError, suggest
 from tailrace.log import RunRecord
