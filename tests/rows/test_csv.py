@@ -172,6 +172,7 @@ FOREIGN = {
     "big5": "陳大文\n2,台北市",
     "cp949": "김민준\n2,서울특별시",
     "mac-roman": "Jürgen Müller\n2,Köln",
+    "cp850": "Jürgen Müller\n2,Köln",
 }
 
 
@@ -184,6 +185,18 @@ def test_an_undeclared_encoding_is_never_taken_for_cp1252(bench, encoding, text)
 @pytest.mark.parametrize("text", ["José", "Müller", "Inês", "Søren", "£5", "€12", "20°C", "Weiß"])
 def test_one_western_word_is_enough_for_cp1252(bench, text):
     assert bench.read(f"id,text\n1,{text}\n".encode("cp1252"), Note).valid.rows() == [(1, text)]
+
+
+@pytest.mark.parametrize("text", ["£5", "½ cup", "Acme®", "12 m²", "“ok”", "it\u2019s", "§ 5 …"])
+def test_signs_alone_are_no_foreign_language(bench, text):
+    content = ("id,text\n" + f"1,{text}\n" * 20).encode("cp1252")
+    assert bench.read(content, Note).valid.rows() == [(1, text)] * 20
+
+
+@pytest.mark.parametrize("text", ["a", "José", "山田"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"])
+def test_wide_encodings_need_no_byte_order_mark(bench, encoding, text):
+    assert bench.read(f"id,text\n1,{text}\n".encode(encoding), Note).valid.rows() == [(1, text)]
 
 
 def test_the_first_accent_may_come_late(bench):

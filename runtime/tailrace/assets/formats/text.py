@@ -12,11 +12,17 @@ from tailrace_contracts import ContractError
 BLOCK_BYTES = 4 << 20
 MAX_ROW_BYTES = 16 << 20
 # The rest are too like one another to be told apart for sure, so they must be declared.
-_UNDECLARED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_UNDECLARED = (
+    *("utf-8", "utf-8-sig", "cp1252"),
+    *(f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")),
+)
 _LOOK_ALIKES = (
-    *(f"cp{number}" for number in (*range(1250, 1258), 850, 874, 932)),
+    *(f"cp{number}" for number in (*range(1250, 1258), 850, 874, 932, 949)),
     *("big5", "gb18030", "koi8-r", "mac-roman"),
 )
+_SIGNS = "€£¥¢§©®™°±²³¼½¾µ«»“”\u2018\u2019\u2013—…•·\u00d7\u00a0".encode("cp1252")
+# Beyond ASCII, and either no sign or in the midst of a word, where only an apostrophe belongs.
+_LETTER = re.compile(rb"[^\0-\x7f%b]|[A-Za-z][^\0-\x7f\x92\xa0][A-Za-z]" % _SIGNS)
 _SAMPLE_LINES = 2_000
 _ASCII = bytes(range(128))
 # Not every pair that is valid UTF-8: in cp1252, a capital with an accent may precede a quote.
@@ -42,7 +48,7 @@ class TextFile:
             is_first = True
             while True:
                 block = raw = file.read(size) + file.readline(1 << 16)
-                if self._encoding is None and not block.isascii():
+                if self._encoding is None and (not block.isascii() or _is_wide(block)):
                     self._encoding = self._undeclared_encoding(block)
                 if self._encoding == "cp1252" and not self._is_declared and _has_utf8(block):
                     raise ContractError(
@@ -89,24 +95,33 @@ class TextFile:
     def _undeclared_encoding(self, block: bytes) -> str | None:
         import chardet
 
-        # Shown more than one line, chardet would take UTF-8 with one damaged byte for cp1252.
-        line = next(_beyond_ascii(block))
-        guess = chardet.detect(line, include_encodings=_UNDECLARED, compat_names=False)
+        sample = self._sample(block)
+        # It knows languages by their letters, and would take "£5" alone for Polish.
+        rivals = _LOOK_ALIKES if _LETTER.search(sample) else ()
+        guess = chardet.detect(sample, include_encodings=_UNDECLARED + rivals, compat_names=False)
         encoding = guess["encoding"]
-        if encoding == "cp1252" and (rival := _rival_of_cp1252(self._sample())):
-            raise ContractError(
-                f"{self.path} is not UTF-8, and looks more like {rival} than cp1252. Set the "
-                "asset's encoding option to the one it was saved in."
-            )
-        return encoding
+        if encoding is None or encoding in _UNDECLARED:
+            return encoding
+        if sample.decode(encoding, "replace") == sample.decode("cp1252", "replace"):
+            return "cp1252"
+        raise ContractError(
+            f"{self.path} is not UTF-8, and looks more like {encoding} than cp1252. Set the "
+            "asset's encoding option to the one it was saved in."
+        )
 
-    def _sample(self) -> bytes:
-        """Cells that are not ASCII, each once. Numbers and addresses would drown them out."""
+    def _sample(self, block: bytes) -> bytes:
+        """The lines that show the encoding. Those in plain ASCII would drown them out."""
+        if _is_wide(block):
+            return block
+        first = next(_beyond_ascii(block))
+        if _is_utf8(first):  # Alone, or one damaged byte further down would make it all cp1252.
+            return first
         with open_bytes(self.path) as file:
             blocks = iter(lambda: file.read(BLOCK_BYTES) + file.readline(1 << 16), b"")
             lines = islice((it for block in blocks for it in _beyond_ascii(block)), _SAMPLE_LINES)
-            cells = (cell for line in lines for cell in re.split(rb'[,;\t"]', line))
-            return b" ".join(dict.fromkeys(it for it in cells if not it.isascii())) + b"\n"
+            telling = [it for it in lines if _LETTER.search(it) and not _is_utf8(it)]
+        header = block[:1024].splitlines()[0]  # Context for a lone word, which must outweigh it.
+        return b"\n".join([header, *(telling or [first]) * 4])
 
 
 def end_of_lines(data: bytes) -> int:
@@ -122,20 +137,13 @@ def _has_utf8(block: bytes) -> bool:
     if not _LIKE_UTF8.search(block.translate(None, _ASCII)):  # Far quicker than going by lines.
         return False
     suspects = filter(_LIKE_UTF8.search, block.splitlines())
-    return any(line.decode(errors="ignore").encode() == line for line in suspects)
+    return any(map(_is_utf8, suspects))
 
 
-def _rival_of_cp1252(sample: bytes) -> str | None:
-    """An encoding that gives other text than cp1252 does, and clearly likelier text."""
-    import chardet
+def _is_utf8(line: bytes) -> bool:
+    return line.decode(errors="ignore").encode() == line
 
-    guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_LOOK_ALIKES)
-    western = sample.decode("cp1252", "replace")
-    alike = (
-        guess["confidence"]
-        for guess in guesses
-        if sample.decode(guess["encoding"] or "cp1252", "replace") == western
-    )
-    # The margins are for samples that say little, such as one name or a currency sign.
-    is_plausible = max(alike, default=0) >= 0.7 * guesses[0]["confidence"] - 0.003
-    return None if is_plausible else guesses[0]["encoding"]
+
+def _is_wide(block: bytes) -> bool:
+    """UTF-16 and UTF-32 spell ASCII with zeros."""
+    return b"\0" in block[:64]
