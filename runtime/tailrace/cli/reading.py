@@ -212,10 +212,8 @@ def replay(
 
 
 def _record(log: Log, run_id: str | None) -> RunRecord:
-    from tailrace.engine.recorded import require
-
     if run_id is not None:
-        return require(log, run_id)
+        return log.require(run_id)
     for newest in log.runs(limit=1):
         return newest
     raise RunRefused("This log has no runs yet. Start one with `tailrace run`.")

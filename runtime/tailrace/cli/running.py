@@ -165,17 +165,16 @@ def cancel(
     If its process has died, its code is imported here, so that on_cancel can be called.
     """
     from tailrace import Profile, Runtime
-    from tailrace.engine.recorded import require
 
     with opened_log(state, log) as (opened, _):
-        is_orphan = require(opened, run_id).status == "interrupted"
+        is_orphan = opened.require(run_id).status == "interrupted"
     target, chosen = None, Profile(state=state, log=log)
     if is_orphan:
         target, chosen = load_recorded(run_id, state, log, profile)
     with tracing.as_the_environment_asks(), Runtime(chosen) as runtime:
         runtime.cancel(run_id, target)
         give_up = time.monotonic() + wait
-        while (status := require(runtime.log, run_id).status) == "running":
+        while (status := runtime.log.require(run_id).status) == "running":
             if time.monotonic() >= give_up:
                 break
             time.sleep(POLL_SECONDS)

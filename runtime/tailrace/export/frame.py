@@ -7,7 +7,6 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from tailrace.core import events as e
-from tailrace.engine.recorded import require
 from tailrace.engine.result import RunResult
 from tailrace.errors import RunRefused
 from tailrace.log import open_log
@@ -48,7 +47,7 @@ def events_frame(
 
 def _read(run_id: str | None, profile: Profile | None) -> Iterator[tuple[str, Sequence[e.Event]]]:
     with closing(open_log(profile or Profile(), read_only=True)) as log:
-        for record in reversed(log.runs()) if run_id is None else [require(log, run_id)]:
+        for record in reversed(log.runs()) if run_id is None else [log.require(run_id)]:
             if run_id is not None and record.remains is not None:
                 raise RunRefused(f"Run {run_id!r} has been pruned. Only its outcome is left.")
             yield record.pipeline_id, log.read(record.run_id)
