@@ -1,6 +1,7 @@
 """Which callbacks are called, in what order, and what they are told."""
 
 import math
+import re
 from pathlib import Path
 
 import polars as pl
@@ -159,6 +160,15 @@ def test_the_context_has_the_users_own_error_and_its_causes():
     assert error.traceback.count("File") == 1 and "in fetch" in error.traceback
 
 
+def test_a_stop_iteration_is_shown_as_itself():
+    def first(rows):
+        return next(iter(rows))
+
+    error = node(first).run([], raise_on_failure=False).errors[0].error
+    assert (error.type, error.causes) == ("StopIteration", ())
+    assert "in first" in error.traceback
+
+
 class Throttled(Exception):
     pass
 
@@ -252,6 +262,35 @@ def unknown_resource(context, nothing: Resource[dict]): ...
 def test_a_wrong_callback_is_found_before_the_run(callback, fault):
     (error,) = flaky(0, on_retry=callback).validate(Profile()).errors
     assert fault in error.message and error.hook == "on_retry"
+
+
+async def misspelt(context):
+    await context.caht.send("alerts", context.error.message)
+
+
+def for_two_hooks(context):
+    print(context.error if context.hook == "on_failure" else context.status, context.chat)
+
+
+def careful(context):
+    if hasattr(context, "pager"):
+        context.pager.send("alerts", "failed")
+
+
+@pytest.mark.parametrize(
+    ("hooks", "fault"),
+    [
+        ({"on_failure": misspelt}, "context.caht.*Did you mean 'chat'"),
+        ({"before_step": lambda it: it.error}, "it.error, which is neither a field of StepContext"),
+        (dict.fromkeys(("on_failure", "on_success"), for_two_hooks), None),
+        ({"on_failure": careful}, None),
+    ],
+)
+def test_what_a_context_will_lack_is_warned_of_before_the_run(hooks, fault):
+    profile = Profile(resources={"chat": {"provider": "console-notifications"}})
+    report = flaky(0, **hooks).validate(profile)
+    assert report.valid and len(report.warnings) == bool(fault)
+    assert not fault or re.search(fault, str(diagnostic(report, "PMCALLBACK201")), re.S)
 
 
 def extracting(**options):

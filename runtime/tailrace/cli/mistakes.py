@@ -4,15 +4,14 @@ from traceback import format_exception_only
 from types import TracebackType
 
 from tailrace.errors import TailraceError
-
-_OURS = ("tailrace", "tailrace_contracts")
+from tailrace.packages import OURS, package_of
 
 
 def explain(error: BaseException) -> str | None:
     importing = _from_users_module(error.__traceback__)
     if isinstance(error, SyntaxError) and error.filename:
         return "".join(format_exception_only(error)).rstrip()
-    is_worded = isinstance(error, TailraceError) or _package(type(error).__module__) in _OURS
+    is_worded = isinstance(error, TailraceError) or package_of(type(error).__module__) in OURS
     if importing is None:
         if isinstance(error, OSError) and error.filename:
             return f"{error.filename} cannot be used: {error.strerror}. Check the path."
@@ -31,12 +30,8 @@ def _from_users_module(traceback: TracebackType | None) -> TracebackType | None:
     """The part of a traceback from where a module that is not ours was being imported."""
     while traceback:
         frame = traceback.tb_frame
-        is_ours = _package(frame.f_globals.get("__name__", "")) in _OURS
+        is_ours = package_of(frame.f_globals.get("__name__")) in OURS
         if frame.f_code.co_name == "<module>" and not is_ours:
             break
         traceback = traceback.tb_next
     return traceback
-
-
-def _package(module: str) -> str:
-    return module.partition(".")[0]

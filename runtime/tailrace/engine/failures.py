@@ -1,17 +1,16 @@
 """Turns an exception into what the log may hold: classified, trimmed and masked."""
 
 import linecache
-import os
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import dropwhile, islice
-from pathlib import PurePath
 from traceback import walk_tb
 from types import FrameType
 from typing import Any
 
 from tailrace.cells import HIDDEN, without_cells
 from tailrace.core.records import Category, Cause, ErrorInfo
+from tailrace.packages import OURS, STANDARD_LIBRARY, package_of
 from tailrace.secrets import mask
 
 LONGEST_MESSAGE = 4000
@@ -38,9 +37,7 @@ _CLASSES: dict[Category, str] = {
 }
 _CATEGORY_OF = {name: category for category, names in _CLASSES.items() for name in names.split()}
 
-_OURS = ("tailrace", "tailrace_contracts", "tailrace_otel")
 _CALLED_BY_US = ("polars", "pyarrow", "narwhals", "trio", "psycopg", "sqlalchemy", "botocore")
-_STANDARD_LIBRARY = str(PurePath(os.__file__).parent)
 
 
 class Failure(Exception):
@@ -57,6 +54,8 @@ def describe(
     error = ungrouped(error)
     if isinstance(error, Failure):
         return error.error
+    if type(error) is RuntimeError and error.args == ("coroutine raised StopIteration",):
+        error = error.__cause__ or error  # Python swaps it in as the error passes a coroutine.
 
     def message(link: BaseException) -> str:
         return HIDDEN if among_rows and _has_cell_as_key(link) else _message(link)
@@ -98,7 +97,7 @@ def _classify(error: BaseException, categories: Mapping[Any, Category]) -> Categ
 
 @lru_cache(maxsize=256)
 def _known_category(bases: tuple[type, ...]) -> Category | None:
-    names = (f"{_package(base.__module__)}.{base.__name__}" for base in bases)
+    names = (f"{package_of(base.__module__)}.{base.__name__}" for base in bases)
     return next(filter(None, map(_CATEGORY_OF.get, names)), None)
 
 
@@ -127,7 +126,7 @@ def _has_cell_as_key(error: BaseException) -> bool:
 
 
 def _traceback(error: BaseException) -> str:
-    frames = (each for each in walk_tb(error.__traceback__) if _package_of(each[0]) not in _OURS)
+    frames = (each for each in walk_tb(error.__traceback__) if _package_at(each[0]) not in OURS)
     lines = []
     for frame, number in list(dropwhile(_is_plumbing, frames))[-MOST_FRAMES:]:
         code = frame.f_code
@@ -139,14 +138,9 @@ def _traceback(error: BaseException) -> str:
 
 def _is_plumbing(entry: tuple[FrameType, int]) -> bool:
     file = entry[0].f_code.co_filename
-    standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in file
-    return standard or _package_of(entry[0]) in _CALLED_BY_US
+    standard = file.startswith((STANDARD_LIBRARY, "<frozen")) and "-packages" not in file
+    return standard or _package_at(entry[0]) in _CALLED_BY_US
 
 
-def _package_of(frame: FrameType) -> str:
-    return _package(frame.f_globals.get("__name__"))
-
-
-@lru_cache(maxsize=1024)
-def _package(module: str | None) -> str:
-    return str(module).partition(".")[0].lstrip("_")
+def _package_at(frame: FrameType) -> str:
+    return package_of(frame.f_globals.get("__name__"))

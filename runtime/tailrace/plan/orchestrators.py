@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from tailrace.diagnostics import Code, Diagnostic
+from tailrace.plan.context_uses import unresolved_uses
 from tailrace.plan.model import Plan
 from tailrace.plan.step_options import ALL_HOOKS
 
@@ -23,6 +24,8 @@ ORCHESTRATORS = {
 
 
 def shortfalls(plan: Plan) -> Iterator[Diagnostic]:
+    """Where a plan asks for more than its profile gives."""
+    yield from unresolved_uses(plan)
     name = plan.profile.orchestrator
     able = ORCHESTRATORS[name]
     if able.hooks != ALL_HOOKS:

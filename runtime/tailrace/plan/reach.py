@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import dis
 import inspect
-import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, time, timedelta
@@ -19,6 +18,7 @@ from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from tailrace.packages import OURS, STANDARD_LIBRARY, package_of
 from tailrace.plan.code import digest, innermost
 from tailrace.plan.sites import Site
 from tailrace.plan.statements import Definition, first_argument, source_in
@@ -27,8 +27,8 @@ from tailrace.secrets import Secret
 _CONSTANTS = (str, bytes, int, float, complex, type(None), Decimal, date, time, timedelta, Enum)
 _DATA = (*_CONSTANTS, PurePath, dict, list, tuple, set, frozenset)
 _METHODS = (FunctionType, staticmethod, classmethod, property, cached_property)
-_STANDARD_LIBRARY = str(PurePath(os.__file__).parent)
-_BUILT_IN = {name.removeprefix("_") for name in sys.builtin_module_names}
+_BUILT_IN = set(map(package_of, sys.builtin_module_names))
+_CHECKS = {"hasattr", "isinstance", "AttributeError"}
 _LARGEST_REGISTRY = 1000
 
 Namespace = Mapping[str, Any]
@@ -38,7 +38,7 @@ class Reach:
     """Other installed packages are not entered."""
 
     def __init__(self, root: object, *more: object, site: Site | None = None) -> None:
-        self._package = _package(getattr(innermost(root), "__module__", None))
+        self._package = package_of(getattr(innermost(root), "__module__", None))
         self.attributes: set[str] = set()  # Those that the code takes from its arguments.
         self.packages: set[str] = set()  # The libraries that it refers to.
         self.functions: set[object] = set()
@@ -84,7 +84,7 @@ class Reach:
         elif isinstance(value, property | cached_property):
             yield value.fget if isinstance(value, property) else value.func
         elif isinstance(value, ModuleType):
-            self.packages.add(_package(value.__name__))
+            self.packages.add(package_of(value.__name__))
         elif type(value) in (dict, list):
             yield from _registered(value)
         elif isinstance(value, FunctionType) and self._is_users(value.__globals__):
@@ -96,11 +96,11 @@ class Reach:
         elif not inspect.isroutine(value):
             yield type(value)
         elif (module := getattr(value, "__module__", None) or "builtins") != "builtins":
-            self.packages.add(_package(module))
+            self.packages.add(package_of(module))
             self._parts.append(getattr(value, "__qualname__", ""))
 
     def _visit_class(self, kind: type) -> Iterator[object]:
-        self.packages.add(_package(kind.__module__))
+        self.packages.add(package_of(kind.__module__))
         namespace = vars(sys.modules.get(kind.__module__, sys))
         if self._is_users(namespace):
             self.modules.add(kind.__module__)
@@ -115,7 +115,7 @@ class Reach:
         self.modules.add(function.__module__)
         reading = _read(function.__code__)
         self._parts.append(reading.fingerprint)
-        self.attributes.update(reading.attributes)
+        self.attributes.update(name for _, name in reading.attributes)
         yield function.__defaults__, tuple((function.__kwdefaults__ or {}).items())
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         for name, cell in cells:
@@ -162,7 +162,7 @@ class Reach:
 
     def _import(self, module: str) -> None:
         """A module that a function imports may not be loaded yet, so all its source counts."""
-        self.packages.add(_package(module))
+        self.packages.add(package_of(module))
         path = None
         for part in module.split("."):
             spec = PathFinder.find_spec(part, path)
@@ -172,19 +172,29 @@ class Reach:
             path = list(spec.submodule_search_locations or ())
 
     def _is_users(self, namespace: Namespace) -> bool:
-        package, file = _package(namespace.get("__name__")), namespace.get("__file__") or ""
-        if package in ("tailrace", "tailrace_contracts"):
+        package, file = package_of(namespace.get("__name__")), namespace.get("__file__") or ""
+        if package in OURS:
             return False
         if "site-packages" in file or "dist-packages" in file:
             return package == self._package
-        return not file.startswith(_STANDARD_LIBRARY) if file else package not in _BUILT_IN
+        return not file.startswith(STANDARD_LIBRARY) if file else package not in _BUILT_IN
+
+
+def attributes_taken(function: object, parameter: str) -> set[str]:
+    """What a function's own code takes from an argument, unless it may check for them first."""
+    if not isinstance(function, FunctionType):
+        return set()
+    reading = _read(function.__code__)
+    if _CHECKS.intersection(reading.names):
+        return set()
+    return {name for argument, name in reading.attributes if argument == parameter}
 
 
 class _Reading(NamedTuple):
     fingerprint: str
     names: tuple[str, ...]  # Every global, attribute and import that it mentions.
     assigned: set[str]  # The variables of its surroundings that it sets.
-    attributes: set[str]
+    attributes: set[tuple[str | None, str]]  # Each with the argument that it is taken from.
     imports: list[str]
 
 
@@ -207,7 +217,7 @@ def _read(outer: CodeType) -> _Reading:
                 joint = "." * bool(op.argval)
                 imports += (module, *(module + joint + it for it in ops[index - 1].argval or ()))
             elif op.opname in ("LOAD_ATTR", "LOAD_METHOD") and _local(ops[index - 1]) in arguments:
-                attributes.add(op.argval)
+                attributes.add((_local(ops[index - 1]), op.argval))
     return _Reading(digest(*parts), tuple(names), assigned, attributes, imports)
 
 
@@ -245,7 +255,3 @@ def _starred(variables: Mapping[str, Definition], name: str) -> list[tuple[str, 
 def _absolute(module: str, importer: Namespace) -> str:
     package = importer.get("__package__")
     return resolve_name(module, package) if package else module.lstrip(".")
-
-
-def _package(module: str | None) -> str:
-    return (module or "builtins").partition(".")[0].removeprefix("_")
