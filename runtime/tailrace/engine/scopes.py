@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from functools import cached_property
 from typing import Any
 
 import trio
@@ -13,6 +14,7 @@ from tailrace.core.records import ErrorInfo
 from tailrace.core.state import State, Task
 from tailrace.engine.held import Held
 from tailrace.engine.loops import Loop, settled
+from tailrace.engine.regions import Regions
 from tailrace.errors import TailraceError
 from tailrace.plan.model import Binding, Plan
 
@@ -76,7 +78,11 @@ class RunScopes:
         self._shared = shared
         self._scopes: dict[object, Scope] = {}
         self._open: dict[Held, None] = {}
-        self._regions: dict[str, list[str]] | None = None
+        self._unreported: list[ErrorInfo] = []
+
+    @cached_property
+    def _regions(self) -> Regions:
+        return Regions(self.plan, self._state)
 
     def share(self, binding: Binding, lease: Lease) -> Held:
         assert binding.call is not None
@@ -100,7 +106,7 @@ class RunScopes:
             return self._shared.share((binding.name, loop, *pooled), make)
         key: object = None
         if binding.scope not in ("run", "runtime"):
-            key = (binding.scope == "region" and self._region_of(lease.task)) or lease.task
+            key = (binding.scope == "region" and self._regions.of(lease.task)) or lease.task
         return self._scopes.setdefault(key, Scope()).share(binding.name, make)
 
     async def close_after(self, task: Task) -> list[ErrorInfo]:
@@ -109,13 +115,17 @@ class RunScopes:
         if scope := self._scopes.pop(task, None):
             unfinished = task.result is None and task is not self._state.root
             errors += await scope.close(Undone() if unfinished else None)
-        region = self._region_of(task)
-        if region in self._scopes and region and self._is_over(*region):
-            errors += await self._scopes.pop(region).close()
-        return errors + await self.close_all() if task is self._state.root else errors
+        if task is self._state.root:
+            return errors + await self.close_all()
+        for region in self._regions.ended_by(task):
+            if scope := self._scopes.pop(region, None):
+                # A step outside the region is not at fault, so there the error is the run's.
+                noted = errors if region == self._regions.of(task) else self._unreported
+                noted += await scope.close()
+        return errors
 
     async def close_all(self) -> list[ErrorInfo]:
-        errors = []
+        errors, self._unreported = self._unreported, []
         try:
             for key in sorted(self._scopes, key=lambda key: key is None):
                 errors += await self._scopes.pop(key).close()
@@ -136,18 +146,6 @@ class RunScopes:
             held.close()
             await settled(held.closed)
         return [error for held in remaining if (error := held.closed.result())]
-
-    def _region_of(self, task: Task) -> tuple[str, tuple[int, ...]] | None:
-        region = self.plan.by_id[task.step_id].region
-        return (region, task.item) if region else None
-
-    def _is_over(self, region: str, item: tuple[int, ...]) -> bool:
-        if self._regions is None:
-            self._regions = {}
-            for planned in self.plan.steps:
-                self._regions.setdefault(planned.region or "", []).append(planned.id)
-        tasks = (self._state.tasks.get((step, item)) for step in reversed(self._regions[region]))
-        return all(not task or task.phase in ("teardown", "finish", "done") for task in tasks)
 
 
 class Undone(TailraceError):
