@@ -2,7 +2,8 @@ import asyncio
 import sqlite3
 import threading
 from contextlib import asynccontextmanager, closing, contextmanager
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Protocol
 
 import pytest
 import trio
@@ -10,10 +11,12 @@ import trio
 from support import diagnostic, eventually
 from tailrace import (
     Inject,
+    NotificationClient,
     Profile,
     Resource,
     ResourceProvider,
     Runtime,
+    SqlDatabase,
     TailraceError,
     TransientError,
     current,
@@ -254,6 +257,45 @@ def test_the_class_form_has_capabilities_and_a_health_check():
     assert "must be capable of transactions" in found.message
 
 
+def test_a_provider_class_may_depend_on_other_resources():
+    notes = []
+
+    class Sessions(ResourceProvider):
+        def resolve(self, resource_type, binding, context, engine: Resource[str]):
+            yield f"{binding['user']} on {engine}"
+            notes.append("close session")
+
+    profile = having(db={"provider": Sessions, "user": "etl"}, engine=tracked(notes, "engine"))
+    assert use.run(None, profile).value == "etl on engine"
+    assert notes == ["open engine", "close session", "close engine"]
+
+
+def test_a_package_offers_a_provider_by_an_entry_point(monkeypatch):
+    Path("offer-1.dist-info").mkdir()
+    Path("offer-1.dist-info/METADATA").write_text("Name: offer\nVersion: 1\n")
+    Path("offer-1.dist-info/entry_points.txt").write_text(
+        "[tailrace.providers]\ndedented = textwrap:dedent\n"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    assert use.run(None, having(db={"provider": "dedented", "text": " a"})).value == "a"
+
+
+class Notifier(Protocol):
+    def send(self, channel, message): ...
+
+
+@pytest.mark.parametrize("kind", [NotificationClient, Notifier, object])
+def test_a_built_in_provider_fits_its_type_or_a_protocol_and_a_stand_in_fits_any(kind):
+    @node
+    def step(chat: Resource[kind], db: Resource[SqlDatabase]): ...
+
+    assert step.run(None, having(chat="console-notifications", db=dict)).success
+
+
+class Sized(Pool):
+    def __init__(self, size): ...
+
+
 def needs_a(a: Resource[str]): ...
 def needs_db(db: Resource[str]): ...
 
@@ -266,11 +308,16 @@ def needs_db(db: Resource[str]): ...
         (having(db="console-notification"), "Did you mean 'console-notifications'"),
         (having(db={"provider": lambda size: 1}), "needs the option 'size'"),
         (having(db={"provider": lambda size=1: 1, "sise": 2}), "Did you mean 'size'"),
+        (having(db={"provider": str, "scope": "steps"}), "Did you mean 'step'"),
+        (having(db="console-notifications"), "takes db as str, and the provider"),
+        (having(db={"provider": "env-secrets", "health_check": True}), "'env-secrets' has none"),
+        (having(db={"provider": Sized, "size": 1}), "bind an instance"),
         (having(bd={"value": 1}), "has none of that name or type"),
     ],
 )
 def test_validate_finds_what_is_wrong_with_resources(profile, fault):
-    assert fault in str(use.validate(profile))
+    (error,) = use.validate(profile).errors
+    assert error.code == "PMRESOURCE501" and fault in str(error)
 
 
 def test_an_async_resource_outlasts_a_thread_that_timed_out():

@@ -30,7 +30,10 @@ class Problems:
         unset = {key: value for key, value in place.items() if getattr(diagnostic, key) is None}
         placed = replace(diagnostic, pipeline_id=self._pipeline_id, **unset)
         # One function in a thousand steps is one problem.
-        self._found.setdefault((placed.message, placed.source, placed.hook), placed)
+        key: object = (placed.message, placed.source, placed.hook)
+        if diagnostic.code == Code.BAD_RESOURCE and diagnostic.source is None:
+            key = placed.message  # So is a wrong binding, however many steps ask for it.
+        self._found.setdefault(key, placed)
 
     @contextmanager
     def noted(self, code: Code = Code.BAD_OPTION, **place: str | None) -> Iterator[None]:

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from tailrace.annotations import Inject
 from tailrace.diagnostics import Code
-from tailrace.errors import suggest
+from tailrace.errors import ConfigurationError, suggest
 from tailrace.options import parse_options, refuse_unknown
 from tailrace.plan import code
 from tailrace.plan.fit import class_of
@@ -84,6 +84,7 @@ class Catalogue:
         matches = [name] if name in self._given else self._of_type(wanted)
         if len(matches) == 1:
             _require(self.binding(matches[0]), parameter.inject.requires)
+            self._refuse_other_type(matches[0], parameter, asker)
             return matches[0]
         if not matches and not parameter.required:
             return None
@@ -113,6 +114,8 @@ class Catalogue:
             self._in_progress.append(name)
             try:
                 self.bindings[name] = self._bind(name)
+            except ConfigurationError as error:
+                raise Problem(Code.BAD_RESOURCE, str(error), resource=name) from None
             finally:
                 self._in_progress.pop()
         return self.bindings[name]
@@ -144,10 +147,10 @@ class Catalogue:
         health_check = methodcaller("check_health") if settings.health_check else None
         if isinstance(provider, ResourceProvider):
             context = ResourceContext(name=name, scope=settings.scope, profile_name=self._profile)
-            resolve = partial(provider.resolve, provider.resource_type)
-            call = self.call(partial(resolve, context=context), ())
-            label = f"{provider.name or type(provider).__name__} {provider.version}".strip()
+            resolve = partial(provider.resolve, provider.resource_type, context=context)
             options = {"binding": options}
+            call, _ = self._call_provider(resolve, options, where)
+            label = f"{provider.name or type(provider).__name__} {provider.version}".strip()
             types: dict[str, Any] = {}
             health_check = provider.check_health  # type: ignore[assignment]
         else:
@@ -164,6 +167,10 @@ class Catalogue:
             health_check=health_check,
         )
         _require(binding, settings.requires)
+        has_check = "health" in binding.capabilities
+        if settings.health_check and not has_check and self._is_built_in(name):
+            message = f"{where} asks for a health check, and its provider {label!r} has none."
+            raise Problem(Code.BAD_RESOURCE, message, "Remove `health_check`.", resource=name)
         for dependency in call.resources.values():
             _refuse_shorter_life(binding, self.bindings[dependency])
         return binding
@@ -184,10 +191,39 @@ class Catalogue:
                 named = parameter.name in self.names and parameter.name != self._in_progress[-1]
                 if not named and not self._of_type(parameter.type):
                     message = f"{where} needs the option {parameter.name!r}."
-                    raise Problem(Code.BAD_RESOURCE, message, "Add it to the resource's binding.")
+                    remedy = "Add it to the resource's binding."
+                    if "binding" in options:
+                        remedy += " A provider class takes its options from `binding`."
+                    raise Problem(Code.BAD_RESOURCE, message, remedy)
                 parameter = Parameter(name=parameter.name, type=parameter.type, inject=Inject())
             parameters.append(parameter)
         return self.call(provider, parameters), {each.name: each.type for each in parameters}
+
+    def _refuse_other_type(
+        self, name: str, parameter: Parameter, asker: Callable[..., Any]
+    ) -> None:
+        """Only of a built-in provider, since any other may be a stand-in for a test."""
+        wanted = class_of(parameter.type) if self._is_built_in(name) else None
+        given = wanted and self._class_of(name)
+        if wanted and given and not (issubclass(given, wanted) or issubclass(wanted, given)):
+            raise Problem(
+                Code.BAD_RESOURCE,
+                f"{code.name_of(asker)}() takes {parameter.name} as {wanted.__name__}, and the "
+                f"provider {self.bindings[name].provider!r} of resource {name!r} gives "
+                f"{given.__name__}.",
+                f"Annotate it as Resource[{given.__name__}] or with a Protocol, or bind another "
+                "provider.",
+                source=code.source_of(asker),
+                resource=name,
+            )
+
+    def _is_built_in(self, name: str) -> bool:
+        assert self._given is not None
+        if not isinstance(provider := self._given[name].get("provider"), str):
+            return False
+        from tailrace.providers import BUILT_IN
+
+        return provider in BUILT_IN
 
     def _of_type(self, annotation: Any) -> list[str]:
         wanted = class_of(annotation)
@@ -215,7 +251,7 @@ def _load(name: str, provider: Any) -> Any:
     if isinstance(provider, str):
         provider = _import(name, provider)
     if isinstance(provider, type) and issubclass(provider, ResourceProvider):
-        provider = provider()
+        provider = _instantiate(name, provider)
     if not (callable(provider) or isinstance(provider, ResourceProvider)):
         raise Problem(
             Code.BAD_RESOURCE,
@@ -224,6 +260,19 @@ def _load(name: str, provider: Any) -> Any:
             resource=name,
         )
     return provider
+
+
+def _instantiate(name: str, provider: type[ResourceProvider]) -> ResourceProvider:
+    try:
+        return provider()
+    except TypeError as error:
+        raise Problem(
+            Code.BAD_RESOURCE,
+            f"The provider {provider.__name__} of resource {name!r} cannot be made: {error}",
+            "A provider class has a resolve(), which gets the options as `binding`. If its "
+            "__init__ takes arguments, bind an instance.",
+            resource=name,
+        ) from None
 
 
 def _import(name: str, provider: str) -> object:
