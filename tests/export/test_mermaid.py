@@ -33,15 +33,15 @@ def test_data_and_callbacks_are_separate_diagrams():
         plan.to_mermaid("callback")
 
 
-def test_arrows_tell_outputs_rejects_and_mere_order_apart():
+def test_arrows_tell_inputs_outputs_rejects_and_mere_order_apart():
     assets = MemoryAssets()
     for source, sink in (("east", "kept"), ("west", "bad")):
         assets.source(source, [])
         assets.sink(sink)
     assert arrows(Kitchen.plan(Profile(assets=assets)).to_mermaid()) == {
         ("east", "after", "west"),
-        ("east", "", "geprüft"),
-        ("west", "", "geprüft"),
+        ("east", "as orders", "geprüft"),
+        ("west", "as orders", "geprüft"),
         ("geprüft", "kept", "kept"),
         ("geprüft", "kept rejects", "bad"),
         ("east", "rejects", "bad"),

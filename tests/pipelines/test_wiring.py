@@ -42,11 +42,12 @@ def numbers(*values):
     return {"plugin": "memory", "frame": [{"n": n} for n in values]}
 
 
-def test_several_optional_and_collection_inputs_arrive_by_name():
+@pytest.mark.parametrize("optional", [Input[Word | None], Input[Word] | None])
+def test_several_optional_and_collection_inputs_arrive_by_name(optional):
     class Join(Transformation):
         one: Input[Number]
         many: Input[list[Number]]
-        absent: Input[Word | None]
+        absent: optional
         result: Output[Number]
 
     @Join.implementation("python")
@@ -59,8 +60,19 @@ def test_several_optional_and_collection_inputs_arrive_by_name():
         b: Extract[Number] = Extract(asset="b")
         joined = Join.step(one=a.result, many=[a.valid, b.valid])
 
-    result = Joining.run(Profile(assets={"a": numbers(1), "b": numbers(2, 3)}))
-    assert result.value["joined.result"].rows() == [(61,)]
+    profile = Profile(assets={"a": numbers(1), "b": numbers(2, 3)})
+    assert Joining.run(profile).value["joined.result"].rows() == [(61,)]
+    plan = Joining.plan(profile)
+    for text in (str(plan), plan.write_html("plan.html").read_text()):
+        assert "many: Number from a.result + b.result" in text
+        assert "absent: Word from nothing" in text
+
+
+def test_a_frame_is_no_contract():
+    with pytest.raises(DefinitionError, match="goes on the implementation's parameter"):
+
+        class Untyped(Transformation):
+            rows: Input[pl.DataFrame]
 
 
 @pytest.mark.parametrize("shape", [dict, lambda **outputs: tuple(outputs.values())])
@@ -194,6 +206,7 @@ def test_validate_reports_every_problem_at_once():
     assert "InvalidDataContext" in found["PMCALLBACK201", "words"]
     assert "does not bind the asset 'words'" in found["PMPLAN106", "words"]
     assert "Did you mean 'maximum_attempts'?" in found["PMPLAN102", "raw"]
+    assert "takes as 'rows'" in found["PMPLAN104", "mismatched"]
     assert "'n'" in found["PMPLAN104", "mismatched"]
     assert "'rows' is not bound" in found["PMPLAN103", "unbound"]
     assert "twice" in found["PMPLAN103", "doubled"]
@@ -238,6 +251,15 @@ def test_a_load_may_pick_from_the_columns_of_rejects(memory_assets):
     memory_assets.source("in", [{"n": 1}, {"n": None}])
     result = Picking.run(Profile(assets=memory_assets), raise_on_failure=False)
     assert diagnostic(result, "PMDATA401").step_id == "bad"
+
+
+def test_all_the_columns_that_may_not_fit_are_one_warning():
+    class Picking(Pipeline):
+        raw = Extract[customers.RawCustomer](asset="in")
+        bad = Load[customers.RawCustomer](input=raw.invalid, asset="bad")
+
+    (warning,) = Picking.validate().warnings
+    assert "'customer_id'" in warning.message and "'email'" in warning.message
 
 
 @pytest.mark.parametrize("name", ["run", "after", "on_failure"])

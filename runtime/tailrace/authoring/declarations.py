@@ -27,5 +27,8 @@ def contract_named(annotation: Any, where: str) -> "Contract":
 
     if not (isinstance(annotation, type) and issubclass(annotation, Data)):
         found = "a name that is not defined yet" if annotation is Any else describe(annotation)
-        raise DefinitionError(f"{where} must name a subclass of Data, and it names {found}.")
+        message = f"{where} must name a subclass of Data, and it names {found}."
+        if found in ("DataFrame", "LazyFrame", "Table"):
+            message += " The kind of frame goes on the implementation's parameter."
+        raise DefinitionError(message)
     return contract_of(annotation)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import NoneType
+from types import GenericAlias, NoneType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, get_args, get_origin
 
 from tailrace.authoring.declarations import annotations_of, contract_named
@@ -55,6 +55,7 @@ class Transformation:
         cls._ports = ports = Ports._make(map(dict, cls._ports))  # type: ignore[arg-type]
         for name, annotation in annotations_of(cls).items():
             where = f"{cls.__name__}.{name}"
+            annotation = _optional_within(annotation)
             kind = get_origin(annotation) or annotation
             (inner,) = (
                 get_args(annotation) if get_origin(annotation) in (Input, Output) else (None,)
@@ -98,6 +99,14 @@ def refuse_reserved(name: str, where: str, *also: str) -> None:
         raise DefinitionError(
             f"{where}: Tailrace uses the name {name!r} for a keyword or a method. Choose another."
         )
+
+
+def _optional_within(annotation: Any) -> Any:
+    """`Input[T] | None` means `Input[T | None]`."""
+    wanted = [option for option in options_of(annotation) if option is not NoneType]
+    if len(wanted) == 1 and wanted[0] is not annotation and get_origin(wanted[0]) is Input:
+        return GenericAlias(Input, get_args(wanted[0])[0] | None)
+    return annotation
 
 
 def _input_port(annotation: Any, where: str) -> InputPort:

@@ -14,6 +14,8 @@ from tailrace.plan.blueprint import Blueprint, Draft, Feed, Intake
 from tailrace.plan.step_options import keywords_of, listed
 from tailrace_contracts import Contract, DefinitionError, mismatches, rejects_contract
 
+_VERDICTS: dict[Severity, str] = {"error": "does not fit", "warning": "may not always fit"}
+
 
 def wire_pipeline(blueprint: Blueprint, pipeline: type, annotations: Mapping[str, Any]) -> None:
     """Fill a blueprint with the drafts, the result and the problems of a pipeline class."""
@@ -184,13 +186,14 @@ class _Wiring:
         return tuple(feeds)
 
     def _intake(self, step_id: str, name: str, wanted: Contract, feeds: tuple[Feed, ...]) -> Intake:
+        role = "" if isinstance(self.steps[step_id], Load) else f" as {name!r}"
         for feed in feeds:
             output = f"{feed.port.step}.{'invalid' if feed.port.invalid else feed.port.name}"
-            for mismatch in mismatches(feed.contract, wanted):
-                verb = "does not fit" if mismatch.certain else "may not always fit"
-                message = f"{output} {verb} {wanted.name}, which {step_id!r} takes."
-                severity: Severity = "error" if mismatch.certain else "warning"
-                self.note(step_id, Code.MISMATCH, f"{message}\n{mismatch.message}", "", severity)
+            found = mismatches(feed.contract, wanted)
+            for severity, verb in _VERDICTS.items():
+                if faults := [it.message for it in found if it.certain == (severity == "error")]:
+                    message = f"{output} {verb} {wanted.name}, which {step_id!r} takes{role}."
+                    self.note(step_id, Code.MISMATCH, "\n".join([message, *faults]), "", severity)
         return Intake(name, wanted, feeds)
 
     def _upstream(self, step_id: str, given: object) -> Draft | None:

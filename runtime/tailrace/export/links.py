@@ -29,15 +29,17 @@ def links_of_plan(plan: Plan) -> list[Link]:
         if planned.rows is None:
             links += _into(plan.graph, planned.step)
             continue
-        ports = [feed.port for intake in planned.rows.intakes for feed in intake.feeds]
-        for port in ports:
+        feeds = [(it.name, feed.port) for it in planned.rows.intakes for feed in it.feeds]
+        for intake, port in feeds:
             producer = plan.by_id[port.step].rows
-            name = (port.name or "") if producer and len(producer.outputs) > 1 else ""
-            if port.invalid:
-                links.append(Link(port.step, planned.id, f"{name} rejects".lstrip(), "rejects"))
-            else:
-                links.append(Link(port.step, planned.id, name))
-        fed_by = {port.step for port in ports}
+            words = (
+                producer and len(producer.outputs) > 1 and port.name,
+                port.invalid and "rejects",
+                len(planned.rows.intakes) > 1 and f"as {intake}",
+            )
+            label = " ".join(word for word in words if word)
+            links.append(Link(port.step, planned.id, label, "rejects" if port.invalid else "data"))
+        fed_by = {port.step for _, port in feeds}
         waits_for = (need for need in planned.step.needs if need not in fed_by)
         links += (Link(need, planned.id, "after", "order") for need in waits_for)
     return list(dict.fromkeys(links))

@@ -22,6 +22,9 @@ class Feed(Struct, frozen=True):
     port: Port
     contract: Contract
 
+    def __str__(self) -> str:
+        return f"{self.port.step}.{self.port.name}{'.invalid' * self.port.invalid}"
+
 
 class Intake(Struct, frozen=True):
     """One input of a step. Its feeds are stacked; with none, it is optional and left out."""
@@ -29,6 +32,10 @@ class Intake(Struct, frozen=True):
     name: str
     contract: Contract
     feeds: tuple[Feed, ...]
+
+    def __str__(self) -> str:
+        producers = " + ".join(map(str, self.feeds)) or "nothing"
+        return f"{self.name}: {self.contract.name} from {producers}"
 
 
 class Draft(Struct, kw_only=True):

@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from msgspec import Struct
 
 import tailrace
-from tailrace.callbacks.actions import Request
-from tailrace.callbacks.contexts import CallbackContext
 from tailrace.core.graph import Callback, Graph, Step, StepKind
 from tailrace.core.records import Origin
 from tailrace.diagnostics import Diagnostic
@@ -27,6 +25,8 @@ if TYPE_CHECKING:
     from os import PathLike
     from pathlib import Path
 
+    from tailrace.callbacks.actions import Request
+    from tailrace.callbacks.contexts import CallbackContext
     from tailrace.incremental.declarations import Cursor, Watermark
     from tailrace_contracts import Contract, Gate
 
@@ -82,6 +82,7 @@ class RowWork(Struct, frozen=True, kw_only=True):
     cursor: Cursor | None = None
     watermark: Watermark | None = None
     replayable: bool = True
+    route: str | None = None  # Beside Spark steps: where its rows go, in words.
 
 
 class Work(NamedTuple):
@@ -191,12 +192,15 @@ class Plan(Struct, frozen=True, kw_only=True, eq=False, dict=True):
                 f"{step.kind} {step.name}" if planned is not self.pipeline else "the pipeline",
                 step.location,
                 planned.rows and planned.rows.cursor and f"new by {planned.rows.cursor.follows}",
+                planned.rows and planned.rows.route,
                 planned.reuse and "reused",
                 step.needs and f"after {', '.join(step.needs)}",
                 step.within and f"within {step.within}",
                 planned.resources and f"uses {', '.join(planned.resources)}",
             ]
             lines.append(f"{step.id}: {'; '.join(fact for fact in facts if fact)}")
+            if planned.rows:
+                lines += (f"  takes {intake}" for intake in planned.rows.intakes)
             for hook, callbacks in step.hooks.items():
                 lines.append(f"  {hook}: {', '.join(each.name for each in callbacks)}")
         return "\n".join([*lines, *map(str, self.diagnostics)])
