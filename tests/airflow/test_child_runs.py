@@ -240,3 +240,9 @@ def test_workers_need_share_only_a_log_and_a_bucket(
         assert run_part(target, shared.stored_in(f"worker-{index}"), part).success
     assert pl.read_parquet("out/curated.parquet").height == 6
     assert not s3_client(s3_options).list_objects_v2(Bucket=s3_bucket).get("Contents")
+
+
+def test_a_diagnostic_names_the_orchestrator_that_called_the_callback():
+    step = node(abs, on_success=lambda context: 1 / 0)
+    (error,) = in_parts(step, Profile(orchestrator="airflow"), -1)["abs"].errors
+    assert (error.code, error.backend) == ("PMCALLBACK204", "airflow")

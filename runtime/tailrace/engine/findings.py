@@ -221,6 +221,7 @@ class _Finder:
             severity=severity,
             pipeline_id=self._state.graph.pipeline.id,
             hook=event.hook,
+            backend="airflow" if self._state.started.part else "local-python",
             **fields,
         )
 
