@@ -101,6 +101,22 @@ print(work.each(limit=1).run(list(range(8)), run_id="r").value)
     assert run_script(None) == (0, "5 6 7 [0, 1, 2, 3, 4, 5, 6, 7]\n")
 
 
+def test_items_that_finished_out_of_order_before_a_kill_are_kept_and_gathered_in_order():
+    script = f"""{PRELUDE}
+import time
+@node
+def work(x):
+    if x == 0 and current().attempt == 1:
+        time.sleep(60)
+    if x == 3:
+        die_once("item")
+    return x, current().attempt
+print(work.each(limit=2).run(list(range(5)), run_id="r").value)
+"""
+    assert run_script(script) == (KILLED, "")
+    assert run_script(None) == (0, "[(0, 2), (1, 1), (2, 1), (3, 2), (4, 1)]\n")
+
+
 def test_a_pending_delay_and_the_attempt_count_survive(virtual_clock):
     script = f"""{PRELUDE}
 @node(maximum_attempts=2, retry_delay_seconds=3600)

@@ -1,7 +1,7 @@
+import asyncio
 import runpy
-from concurrent.futures import ThreadPoolExecutor
 
-from fastapi.testclient import TestClient
+import httpx
 
 from support import ROOT
 
@@ -18,8 +18,15 @@ def test_the_orders_flow(capsys):
 
 def test_the_service_answers_overlapping_requests():
     app = runpy.run_path(str(ROOT / "examples/service.py"))["app"]
-    with TestClient(app) as client, ThreadPoolExecutor(10) as pool:
-        answers = pool.map(lambda n: client.put(f"/quotes/{n}", json=["ab"] * n), range(10))
-        assert [answer.json() for answer in answers] == [{"total": 2 * n} for n in range(10)]
-        assert client.put("/quotes/1", json=["ab"]).json() == {"total": 2}
-        assert client.put("/quotes/1", json=["other"]).status_code == 409
+
+    async def main():
+        async with app.router.lifespan_context(app) as state:
+            transport = httpx.ASGITransport(lambda scope, *io: app(scope | {"state": state}, *io))
+            async with httpx.AsyncClient(transport=transport, base_url="http://test") as client:
+                overlapping = (client.put(f"/quotes/{n}", json=["ab"] * n) for n in range(10))
+                answers = await asyncio.gather(*overlapping)
+                assert [it.json() for it in answers] == [{"total": 2 * n} for n in range(10)]
+                assert (await client.put("/quotes/1", json=["ab"])).json() == {"total": 2}
+                assert (await client.put("/quotes/1", json=["other"])).status_code == 409
+
+    asyncio.run(main())
