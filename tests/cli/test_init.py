@@ -107,6 +107,7 @@ def test_a_column_that_cannot_be_drafted_is_pointed_out(tailrace):
         ("1,Ann,2026-01-01\n2,Bob,2026-01-02\n", "Add a row that names"),
         ("FR,2024,2025\nDE,2023,2026\n", "Add a row that names"),
         ("a,a\n1,2\n", "more than once"),
+        ("name,Sales,\n,Q1,Q2\nAnn,1,2\nBob,3,4\n", "spread over two rows"),
     ],
 )
 def test_a_sample_with_no_usable_header_writes_nothing(tailrace, text, fact):
@@ -180,3 +181,38 @@ def test_malformed_rows_are_announced_as_rejects(tailrace, name, text):
 
     assert "1 malformed row will be rejected" in tailrace("init", "--sample", name).stdout
     assert ", 1 rejected" in tailrace("run", "pipeline.py").stdout
+
+
+@pytest.mark.parametrize(
+    ("top", "bottom", "rejected"),
+    [
+        ("Who,Who,Sales\nname,city,amount\n", "", 0),
+        ("Report\n\n,Place,Sales\nname,city,amount\n", "", 0),
+        ("Who,,Sales\nname,city,amount\n", "", 0),
+        ("name,city,amount\n,,EUR\n", "", 1),
+        ("name,city,amount\n(text),(text),(EUR)\n", "", 1),
+        ("name,city,amount\n,,\n", ",,\n", 0),
+        ("name,city,amount\n", "Total,,3\n", 1),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+def test_rows_that_are_no_data_do_not_shape_the_contract(tailrace, name, top, bottom, rejected):
+    text = f"{top}Ann,Rome,1\nBob,Oslo,2\n{bottom}"
+    Path("a.csv").write_text(text)
+    with xlsxwriter.Workbook("a.xlsx") as book:
+        sheet = book.add_worksheet()
+        for row, line in enumerate(text.splitlines()):
+            sheet.write_row(row, 0, line.split(","))
+
+    assert ingest(tailrace, name).to_dicts() == [
+        {"name": "Ann", "city": "Rome", "amount": 1},
+        {"name": "Bob", "city": "Oslo", "amount": 2},
+    ]
+    assert len(pl.read_csv("project/out/a_rejects.csv")) == rejected
+
+
+def test_nanoseconds_in_a_sample_are_pointed_out(tailrace):
+    pl.DataFrame({"at": pl.Series([1001], dtype=pl.Datetime("ns"))}).write_parquet("a.parquet")
+
+    assert ingest(tailrace, "a.parquet").item() == datetime(1970, 1, 1, 0, 0, 0, 1, UTC)
+    assert "nanoseconds are dropped" in Path("project/pipeline.py").read_text()

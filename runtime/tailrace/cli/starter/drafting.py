@@ -24,6 +24,7 @@ _CODE = r"^\s*(?:\+[0-9 ]+|0[0-9]+|[0-9]{19,})\s*$"  # As a number, it would los
 _FRACTION = r"[.,](?:[0-9]{1,2}|[0-9]{4,})\s*$"
 _CLOCK = r"[0-9]:[0-9]{2}"
 _TRUTH = r"(?i)^\s*(?:true|false|yes|no)\s*$"
+_CUT = 'Digits(6, rounding="down")'
 _SHAPES = {kind: Shape(kind=kind) for kind in ("int", "float", "bool", "date", "time")}
 _SHAPES["datetime"] = Shape(kind="datetime", zone="UTC")
 
@@ -85,7 +86,7 @@ def _type_of(column: pl.Series, sample: Sample) -> tuple[str | None, str]:
         annotation, note, unread = _type_of_text(column.cast(pl.String), sample.notation)
         misfits += unread
     elif annotation := _annotation(column):
-        note = ""
+        note = "Its nanoseconds are dropped." if _CUT in annotation else ""
     else:
         return None, "It is left out. Declare a type for it if you need it."
     if misfits:
@@ -113,7 +114,9 @@ def _annotation(column: pl.Series) -> str | None:
         case pl.Boolean():
             return "bool"
         case pl.Date() | pl.Datetime() | pl.Time():
-            return type(dtype).__name__.lower()
+            name = type(dtype).__name__.lower()
+            is_finer = moments.has_nanoseconds(dtype) and (column.to_physical() % 1000 != 0).any()
+            return f"Annotated[{name}, {_CUT}]" if is_finer else name
     if dtype.is_numeric():
         return "int" if dtype.is_integer() else "float"
     return "str" if is_text(dtype) or dtype == pl.Null else None

@@ -13,20 +13,32 @@ Rows = list[list[str]]
 
 _YEAR = "(?:19|20)[0-9]{2}"
 _PERIOD = re.compile(rf"{_YEAR}(?:[-/.][0-9]{{1,4}}){{0,2}}|(?:[0-9]{{1,2}}[-/.]){{1,2}}{_YEAR}")
+_FIGURE = re.compile(r"[-+(]?[.,]?[0-9][0-9\s.,:/'TZ+-]*\)?")  # A number, a date or a time.
 
 
 class Header(NamedTuple):
     grid: str  # The reading of the file that has it: a separator, or a sheet.
     names: list[str]
     unnamed: list[int]  # The columns that have values but no name. They count from 1.
+    title_rows: int = 0  # Set if the row above it names groups of columns.
+    has_units: bool = False  # The row below it says more about the columns, and is no data.
 
 
 def header_of(grids: Iterable[tuple[str, Grid]], path: Path) -> Header:
     """That of the grid which is most like a table."""
-    tables = ((*_table_in(grid), which) for which, grid in grids)
-    _, table, which = max(tables, key=lambda it: it[0], default=(0, Rows(), ""))
+    tables = ((*_table_in(grid), which, grid) for which, grid in grids)
+    _, table, which, grid = max(tables, key=lambda it: it[0], default=(0, Rows(), "", ()))
     if not table:
         raise ConfigurationError(f"{path} is empty. Give a sample with a header and some rows.")
+    title_rows, has_units = 0, _has_second_header(table)
+    if has_units and not _names_all(table[0], table[1]):
+        if not _names_all(table[1], table[0]):
+            raise ConfigurationError(
+                f"The names of the columns of {path} are spread over two rows. Join them in one "
+                "row, with a different name for each column."
+            )
+        title_rows = [[*map(_text, row)] for row in grid].index(table[0]) + 1
+        table, has_units = table[1:], False
     columns = [(name, [*filter(None, cells)]) for name, *cells in zip(*table, strict=True)]
     names = [name for name, _ in columns if name]
     if 2 * sum(_is_name(name, cells) for name, cells in columns if name) < len(names):
@@ -38,7 +50,25 @@ def header_of(grids: Iterable[tuple[str, Grid]], path: Path) -> Header:
             f"The header of {path} has {repeated[0]!r} more than once. Rename all but one."
         )
     unnamed = [at for at, (name, cells) in enumerate(columns, 1) if cells and not name]
-    return Header(which, names, unnamed)
+    return Header(which, names, unnamed, title_rows, has_units)
+
+
+def _has_second_header(table: Rows) -> bool:
+    """Whether the second row has words, and never a figure, where the rows below have figures."""
+    if len(table) < 3:
+        return False
+    over_figures = [
+        cell
+        for cell, *below in zip(*table[1:], strict=True)
+        if 2 * sum(bool(_FIGURE.fullmatch(it)) for it in below) > _fullness(below) and cell
+    ]
+    return bool(over_figures) and not any(map(_FIGURE.fullmatch, over_figures))
+
+
+def _names_all(row: Sequence[str], other: Sequence[str]) -> bool:
+    """Whether it has a name of its own for each column of which either row speaks."""
+    names = [name for name, cell in zip(row, other, strict=True) if name or cell]
+    return all(names) and len(set(names)) == len(names)
 
 
 def _is_name(text: str, cells: Sequence[str]) -> bool:

@@ -90,7 +90,7 @@ def check_folder(folder: Path) -> None:
 
 
 def source_of(
-    fields: Sequence[Field], options: Mapping[str, str], sample: Path, folder: Path
+    fields: Sequence[Field], options: Mapping[str, str | int], sample: Path, folder: Path
 ) -> str:
     if not any(field.annotation for field in fields):
         raise ConfigurationError(f"No column of {sample} is plain enough for a type to be drafted.")
@@ -141,5 +141,7 @@ def _relative(sample: Path, folder: Path) -> str:
     return Path(os.path.relpath(sample, folder) if is_near else sample).as_posix()
 
 
-def _literal(text: str) -> str:
+def _literal(text: str | int) -> str:
+    if isinstance(text, int):
+        return str(text)
     return json.dumps(text, ensure_ascii=False) if text.isprintable() else ascii(text)

@@ -6,6 +6,7 @@ do the rest, which makes sure that a run will see the cells that the draft saw.
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -23,22 +24,23 @@ from tailrace.assets.formats.base import unpacked
 from tailrace.assets.formats.json_reader import items_of, lines_of
 from tailrace.assets.formats.table import HEADER_ROWS
 from tailrace.assets.formats.text import TextFile
-from tailrace.cli.starter.headers import Grid, header_of
+from tailrace.cli.starter.headers import Grid, Header, header_of
 from tailrace.errors import ConfigurationError
 from tailrace.extras import require
 from tailrace.rows.reserved import FAULT, RAW
 from tailrace_contracts import Alias, Contract, Data, contract_of
 
 MOST_ROWS = 10_000
+_TOTAL = re.compile(r"(?i)\s*(?:grand )?(?:totals?|sum)\b")
 
 
 class Sample(NamedTuple):
-    options: dict[str, str]  # Those of an asset that reads it, but for the path.
+    options: dict[str, Any]  # Those of an asset that reads it, but for the path.
     columns: list[pl.Series]
     notation: Notation | None  # None if the types are the file's own.
     size: int  # In rows. A column lacks its values that are not of its commonest type.
     unnamed: Sequence[str] = ()  # What to call the columns that have no name.
-    malformed: int = 0  # Rows that no contract would accept, which `size` leaves out.
+    malformed: int = 0  # Rows that are no data and will be rejected, which `size` leaves out.
 
 
 def read_sample(path: Path) -> Sample:
@@ -66,21 +68,36 @@ def _plugin_for(path: Path) -> str:
 
 def _table(path: Path, plugin: str, scratch: Path) -> Sample:
     is_typed = plugin in ("parquet", "arrow")
-    names, options, unnamed = ["unused"], dict[str, Any](), list[int]()
+    header, options = Header("", ["unused"], []), dict[str, Any]()
     if plugin == "excel":
-        options["sheet"], names, unnamed = header_of(_sheets(path, scratch), path)
+        header = header_of(_sheets(path, scratch), path)
+        options["sheet"] = header.grid
     elif not is_typed:
-        _, names, unnamed = header_of(_splittings(path), path)
-    scan = FORMATS[plugin](**options).read(path, _as_text(names), scratch)
+        header = header_of(_splittings(path), path)
+    if header.title_rows:
+        options["title_rows"] = header.title_rows
+    scan = FORMATS[plugin](**options).read(path, _as_text(header.names), scratch)
     cells, options = scan.frame.head(MOST_ROWS).collect(), {"plugin": plugin, **options}
     if is_typed:
         return Sample(options, cells.get_columns(), None, len(cells))
+    names = [name for name in header.names if name in cells]
+    if len(names) > 1:  # Only a contract in which all may be null takes an empty row for data.
+        cells = cells.filter(pl.any_horizontal(*(cells[it] != "" for it in [*names, FAULT])))
     total = len(cells)
     if FAULT in cells.columns:
         cells = cells.filter(pl.col(FAULT).is_null())
-    columns = [cells[name] for name in names if name in cells]
-    places = [f"column {at}" for at in unnamed]
-    return Sample(options, columns, scan.notation, len(cells), places, total - len(cells))
+    cells = _without_totals(cells[names])[header.has_units :]
+    places = [f"column {at}" for at in header.unnamed]
+    size = len(cells)
+    return Sample(options, cells.get_columns(), scan.notation, size, places, total - size)
+
+
+def _without_totals(cells: pl.DataFrame) -> pl.DataFrame:
+    """If its empty cells made their columns optional, a row of totals would be loaded as data."""
+    if len(cells) < 2 or not _TOTAL.match(next(filter(None, cells.row(-1)), "")):
+        return cells
+    is_alone = any(column.null_count() == 1 and column[-1] is None for column in cells)
+    return cells[:-1] if is_alone else cells
 
 
 def _as_text(names: Sequence[str]) -> Contract:
@@ -114,7 +131,7 @@ def _sheets(path: Path, scratch: Path) -> Iterator[tuple[str, Grid]]:
         ):
             for name in book.sheet_names:
                 sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-                yield name, sheet.to_python(nrows=HEADER_ROWS)
+                yield name, sheet.to_python(skip_empty_area=False, nrows=HEADER_ROWS)
     except calamine.CalamineError as error:
         raise ConfigurationError(
             f"{path} cannot be opened as a workbook ({error}). Save it again as .xlsx."
