@@ -53,6 +53,11 @@ billing = (fetch >> parse >> charge).named("billing", callbacks=hooks)
 """
 
 
+def forget_modules():
+    for name in ("jobs", "pipeline"):
+        sys.modules.pop(name, None)
+
+
 class Tailrace:
     """The command. Called, it runs in this process, but imports users' modules afresh."""
 
@@ -67,8 +72,7 @@ class Tailrace:
             os.chdir(folder)
             sys.path[:] = path
             sys.path_importer_cache.pop(str(folder), None)
-            for name in ("jobs", "pipeline"):
-                sys.modules.pop(name, None)
+            forget_modules()
         assert result.exception is None or type(result.exception) is SystemExit, result.exc_info
         assert result.exit_code == status, result.output
         return result
@@ -96,6 +100,7 @@ class Tailrace:
 def tailrace(monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Files are edited within a second.
     Path("jobs.py").write_text(JOBS)
+    forget_modules()  # A test in another folder may have imported one of the same name.
     command = Tailrace()
     yield command
     for process in command.processes:
