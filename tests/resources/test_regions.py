@@ -38,10 +38,8 @@ def test_a_failure_that_skips_the_rest_of_a_region_closes_it(notes, profile):
     assert notes == ["open", "close"] * 2
 
 
-@pytest.mark.parametrize("region", ["a", "other"])
-@pytest.mark.parametrize(
-    "arm", [use, node(str) >> use, when(choosing(True, "inner"), use).otherwise(use)]
-)
+@pytest.mark.parametrize("region", ["a", "other", None])
+@pytest.mark.parametrize("arm", [use, node(str) >> use, when(bool, use).otherwise(use)])
 @pytest.mark.parametrize("answer", [False, True])
 def test_a_region_closes_once_whichever_arm_is_taken(notes, profile, region, arm, answer):
     later = node(lambda: notes.append("later"))
@@ -55,12 +53,12 @@ def test_a_region_outlasts_an_arm_that_is_skipped_in_its_midst(notes, profile):
 
 
 def test_a_step_that_was_ruled_out_before_the_region_opened_does_not_hold_it(notes, profile):
-    flow = ((node(lambda: 1 / 0, region="other") & use) >> use) & node(lambda: notes.append("z"))
+    flow = ((node(lambda: 1 / 0) & use) >> use) & node(lambda: notes.append("z"))
     flow.run("x", profile, raise_on_failure=False)
     assert notes == ["open", "close", "z"]
 
 
-@pytest.mark.parametrize("region", ["a", "other"])
+@pytest.mark.parametrize("region", ["a", "other", None])
 def test_work_that_a_region_failed_to_commit_early_is_done_again(region):
     faults = [OSError("cannot commit")]
 

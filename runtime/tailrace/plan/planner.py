@@ -82,6 +82,7 @@ class _Planner:
         self.defaults = self._step_defaults()
         self.steps = self._route_rejects([self._step(draft) for draft in blueprint.drafts])
         self._review_cursors()
+        self._place_beside_spark()
         self.pipeline = self._pipeline()
         self.quarantines = self._spare_assets() if profile and profile.assets else {}
         self.params = self._params()
@@ -155,6 +156,8 @@ class _Planner:
         # A callback can ask its context for any resource.
         reachable = self.catalogue.bindings.keys() if callbacks else uses
         scopes = {self.catalogue.bindings[name].scope for name in reachable}
+        # Any step may cause the last of a region to be skipped, and must then close it.
+        has_regions = any(it.scope == "region" for it in self.catalogue.bindings.values())
         step = Step(
             id=draft.id,
             kind=draft.kind,
@@ -174,7 +177,7 @@ class _Planner:
             retry=draft.retry or options.retry(execution),
             idempotent=work.idempotent if options.idempotent is None else options.idempotent,
             timeout_seconds=options.timeout(execution),
-            tears_down=bool(options.region) or not scopes.isdisjoint(("step", "region")),
+            tears_down=has_regions or "step" in scopes,
             results=draft.results,
             limit=draft.limit,
             asset=draft.asset,
@@ -287,6 +290,12 @@ class _Planner:
 
             for finding in review(self.steps, self.works):
                 self.problems.add(finding)
+
+    def _place_beside_spark(self) -> None:
+        if self.profile and any(it.rows and it.rows.engine == "pyspark" for it in self.steps):
+            from tailrace.spark.planning import place
+
+            self.steps = place(self.steps, self.profile)
 
     def _spare_assets(self) -> dict[str, PlannedStep]:
         """Check the assets that no step uses, and plan a write to each that could take rejects."""
