@@ -87,9 +87,12 @@ class Query:
 
     def _bind(self) -> None:
         plan, launcher = self._plan, self._launcher
+        self._log = (
+            launcher.log
+        )  # A Runtime that is closing waits for the stream, but lends no log.
         options: RunOptions = {"params": self._settings.params}
         self._params = params = Admission(
-            plan, launcher.log, launcher.host.folder, (), options
+            plan, self._log, launcher.host.folder, (), options
         ).params()
         self._assets = bind(plan, params)
         self._name = ".".join([plan.id, plan.profile.name, *spelt(params)])
@@ -122,10 +125,10 @@ class Query:
         supply = Supply(self._open_readers(), Size(settings.batch_rows, settings.batch_files))
         try:
             if left := await to_completion(ledger.current):  # By the last query.
-                log, is_over = self._launcher.log, left.status == "succeeded" or left.remains
+                is_over = left.status == "succeeded" or left.remains
                 # One that holds no cursor has been given up, by a reset or to a later run.
                 if is_over or not await to_completion(
-                    holds_a_cursor, log, self._plan.id, left.run_id
+                    holds_a_cursor, self._log, self._plan.id, left.run_id
                 ):
                     await to_completion(ledger.advance)
                 else:
@@ -254,7 +257,7 @@ class Query:
 
     def _read_marks(self) -> None:
         for step_id, name in self._cursors.items():
-            self._marks[step_id] = Mark.decode(self._launcher.log.position(self._plan.id, name))
+            self._marks[step_id] = Mark.decode(self._log.position(self._plan.id, name))
 
     async def _ledger(self, kind: str) -> Ledger:
         name, keep = f"{self._name}.{kind}", self._settings.keep_batches
