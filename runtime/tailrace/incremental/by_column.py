@@ -9,30 +9,44 @@ A reject's digest is of its raw cells, so that it is a new row once it has been 
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 from hashlib import blake2b
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
 from msgspec.structs import replace
 
-from tailrace.assets.base import Scan, Source, Tail
+from tailrace.assets.base import Scan, Source
 from tailrace.errors import PermanentError
 from tailrace.incremental.declarations import ColumnCursor
-from tailrace.incremental.marks import Mark
+from tailrace.incremental.last_lines import Writers, checksum
+from tailrace.incremental.marks import LastLine, Mark
 from tailrace.incremental.readers import Haul, Reader, Size
+from tailrace.incremental.snapshots import (
+    PLACE,
+    Snapshot,
+    has_files,
+    height,
+    notice,
+    picked,
+    snapshot,
+)
 from tailrace.rows.reserved import FAULT, PREFIX, ROW
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract
 
 _REJECT = "!"  # Begins the digest of one.
-_PLACE, _VALUE = f"{PREFIX}place", f"{PREFIX}value"
+_VALUE = f"{PREFIX}value"
+_CUT_SHORT = (
+    "this row was loaded once before its line was complete, and is now loaded whole (remove the "
+    "earlier one from the sinks, and raise the cursor's settle_seconds)"
+)
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "int": int,
     "float": float,
@@ -43,65 +57,109 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
+class _Found(NamedTuple):
+    read: Snapshot
+    values: pl.LazyFrame  # All its rows, in the contract's types.
+    fresh: pl.Series  # The places of the new ones.
+    grown: dict[str, int]  # Those among them that were taken before, cut short.
+
+
 class ColumnReader(Reader):
     poll_seconds = 0.2
 
     def __init__(self, cursor: ColumnCursor, source: Source, contract: Contract) -> None:
         self._cursor, self._source, self._contract = cursor, source, contract
         self._column = next(it for it in contract.columns if it.name == cursor.name)
-        self._spent: tuple[Mark, str] | None = None  # A mark and a version with nothing between.
-        self._has_withheld = False  # Whether the last reading left out a line.
+        self._writers = Writers(cursor.settle_seconds)
+        # A mark and a version with nothing between them, but the last lines of some files.
+        self._spent: tuple[Mark, str, set[str]] | None = None
 
     def fullness(self, mark: Mark, size: Size) -> float | None:
         version = self._source.version()
-        if version and self._spent == (mark, version):
+        if version and self._is_spent(mark, version):
             return 0
         with TemporaryDirectory() as scratch:
-            _, _, fresh = self._search(mark, size.rows, Path(scratch))
-        if self._has_withheld and fresh.is_empty():
+            found = self._search(mark, size.rows, Path(scratch))
+        if found.fresh.is_empty() and found.read.withheld and self._is_settling():
             return None
-        self._spent = (mark, version) if version and fresh.is_empty() else None
-        return len(fresh) / size.rows
+        is_spent = found.fresh.is_empty()
+        self._spent = (mark, version, found.read.withheld) if version and is_spent else None
+        return len(found.fresh) / size.rows
 
     def take(self, mark: Mark, size: Size | None, scratch: Path) -> Haul:
-        self._let_settle()
-        scans, values, fresh = self._search(mark, size and size.rows, scratch)
-        values = values.filter(pl.col(_PLACE).is_in(fresh.implode()))
-        return Haul([*_picked(scans, fresh)], partial(self._mark_after, mark, scans, values))
-
-    def _let_settle(self) -> None:
-        """A finished file is taken whole, or its other rows might move the cursor past its last."""
+        # Wait a little, so that a file which has just been saved is taken whole.
         deadline = time.monotonic() + 2 * self._cursor.settle_seconds
-        while any(map(self._is_unfinished, self._source.tails().values())):
-            if time.monotonic() > deadline:
-                return
+        while self._is_settling() and time.monotonic() < deadline:
             time.sleep(0.05)
+        found = self._search(mark, size and size.rows, scratch, salvaging=size is not None)
+        scans = [*picked(found.read.scans, found.fresh), *self._retractions(mark, found)]
+        return Haul(scans, partial(self._mark_after, mark, found))
+
+    def _is_spent(self, mark: Mark, version: str) -> bool:
+        if self._spent is None or self._spent[:2] != (mark, version):
+            return False
+        withheld = self._spent[2]
+        return not withheld or withheld == self._writers.unfinished(self._source.tails())
+
+    def _is_settling(self) -> bool:
+        return any(map(self._writers.is_settling, self._source.tails().values()))
 
     def _search(
-        self, mark: Mark, limit: int | None, scratch: Path
-    ) -> tuple[list[Scan], pl.LazyFrame, pl.Series]:
-        """What the source gave, the same in the contract's types, and the places of new rows."""
+        self, mark: Mark, limit: int | None, scratch: Path, *, salvaging: bool = True
+    ) -> _Found:
         self._refuse_other_query(mark)
-        floor, value = self._parse(mark.floor), pl.col(_VALUE)
+        floor = self._parse(mark.floor)
         asked = limit and limit + sum(map(len, mark.seen.values()))
         while True:
             folder = scratch / str(asked)
             narrowed = self._source.from_value(self._contract, self._column, floor, asked, folder)
-            is_idle = limit is not None and _is_empty_folder(self._source)
-            scans = [] if is_idle else self._steady(narrowed or self._source, folder)
-            values = self._typed(scans, self._identity(mark))
+            source, read = narrowed or self._source, Snapshot([])
+            if not (limit and has_files(source) and not source.files()):
+                read = snapshot(source, self._contract, self._writers, folder, salvaging=salvaging)
+            values = self._typed(read.scans, self._identity(mark))
             if narrowed and asked:
                 values = values.collect().lazy()
-            window = values if floor is None else values.filter(value.is_null() | (value >= floor))
-            fresh = window.select(_PLACE, _VALUE).collect()
-            loaded = self._loaded(mark, scans, window)
-            fresh = fresh.filter(~pl.col(_PLACE).is_in(loaded.implode()))
-            if len(fresh) or not (narrowed and asked) or _height(values) < asked:
+            fresh = self._beyond(mark, read, values)
+            if len(fresh) or not (narrowed and asked) or height(values) < asked:
                 break
             asked *= 2  # Old rows that the source could not rule out have filled the answer.
-        if limit and len(fresh) > limit:
+        grown = self._grown(mark, read)
+        if limit and len(fresh) > limit and not grown:  # Those might pass the rows left over.
             fresh = fresh.sort(_VALUE, maintain_order=True).head(limit)
-        return scans, values, fresh[_PLACE].sort()
+        places = [fresh[PLACE], _places(grown.values()), *self._missed(mark, read, values)]
+        return _Found(read, values, pl.concat(places).unique().sort(), grown)
+
+    def _beyond(self, mark: Mark, read: Snapshot, values: pl.LazyFrame) -> pl.DataFrame:
+        window = _from(values, self._parse(mark.floor))
+        loaded = self._loaded(mark, read.scans, window)
+        return window.select(PLACE, _VALUE).filter(~_is_at(loaded)).collect()
+
+    def _missed(self, mark: Mark, read: Snapshot, values: pl.LazyFrame) -> Iterator[pl.Series]:
+        """The rows that were new when their file could not be read, wherever the cursor is now."""
+        for file, then in mark.unread.items():
+            if mark.floor is not None and (places := read.places.get(file)):
+                is_passed = pl.col(_VALUE) < self._parse(mark.floor)
+                own = values.filter(pl.col(PLACE).is_between(places[0], places[-1]), is_passed)
+                yield self._beyond(then, read, own)[PLACE]
+
+    def _grown(self, mark: Mark, read: Snapshot) -> dict[str, int]:
+        """By file, the place of a row that was taken before its line was complete."""
+        places = {
+            file: read.places[file][line.index]
+            for file, line in _still_there(mark).items()
+            if line.index < len(read.places.get(file, ()))
+            and (file not in read.unended or read.unended[file].size != line.size)
+        }
+        cells = _raw_digests(read.scans, [*places.values()])
+        return {file: at for file, at in places.items() if cells[at] != mark.last_lines[file].cells}
+
+    def _retractions(self, mark: Mark, found: _Found) -> Iterator[Scan]:
+        """What has been published cannot be taken back, so a reject tells of it."""
+        for file, place in found.grown.items():
+            if not mark.last_lines[file].digest.startswith(_REJECT):
+                scans = picked(found.read.scans, _places([place]))
+                row = pl.concat(it.frame.select(pl.col(ROW).cast(pl.Int64)) for it in scans)
+                yield notice(file, _CUT_SHORT, self._contract, row.collect().item())
 
     def _refuse_other_query(self, mark: Mark) -> None:
         # `--follow` leaves a mark with no source.
@@ -112,43 +170,12 @@ class ColumnReader(Reader):
                 "older rows that the query now gives, and --reset reads it all."
             )
 
-    def _steady(self, source: Source, scratch: Path) -> list[Scan]:
-        """Scans that give the same rows each time, although a file may grow meanwhile."""
-        before = source.tails()
-        torn = {file for file, tail in before.items() if self._is_unfinished(tail)}
-        scans = [it for it in source.read(self._contract, scratch) if it.frame.collect_schema()]
-        if source.version() is None:
-            return scans
-        copies = [scratch / f"steady-{position}.arrow" for position in range(len(scans))]
-        for scan, copy in zip(scans, copies, strict=True):
-            scan.frame.sink_ipc(copy, mkdir=True)
-        torn |= {
-            file for file, tail in source.tails().items() if self._grew(before.get(file), tail)
-        }
-        self._has_withheld = bool(torn)
-        steady = []
-        for scan, copy in zip(scans, copies, strict=True):
-            frame = pl.scan_ipc(copy, glob=False, hive_partitioning=False)
-            if scan.file in torn:
-                frame = frame.head(max(_height(frame) - 1, 0))
-            steady.append(scan._replace(frame=frame))
-        return steady
-
-    def _is_unfinished(self, tail: Tail) -> bool:
-        return tail.is_midline and abs(time.time() - tail.written_at) < self._cursor.settle_seconds
-
-    def _grew(self, before: Tail | None, after: Tail) -> bool:
-        """Whether a reading between the two may have stopped in the midst of a line."""
-        if before is None or before.inode != after.inode:
-            return self._is_unfinished(after)
-        return before.size != after.size
-
     def _typed(self, scans: list[Scan], identity: tuple[str, ...]) -> pl.LazyFrame:
         return self._identified(Verdicts(scans, self._contract).values(), identity)
 
     def _identified(self, rows: pl.LazyFrame, identity: tuple[str, ...]) -> pl.LazyFrame:
         value = self._comparable().alias(_VALUE)
-        return rows.with_row_index(_PLACE).select(_PLACE, *map(pl.col, identity), value)
+        return rows.with_row_index(PLACE).select(PLACE, *map(pl.col, identity), value)
 
     def _comparable(self) -> pl.Expr:
         value, shape = pl.col(self._column.name), self._column.shape
@@ -174,30 +201,61 @@ class ColumnReader(Reader):
                 if unmatched[digest]:
                     unmatched[digest] -= 1
                     places.append(place)
-        return pl.Series(places, dtype=pl.get_index_type())
+        return _places(places)
 
-    def _mark_after(
-        self, mark: Mark, scans: list[Scan], taken: pl.LazyFrame, valid: pl.LazyFrame
-    ) -> Mark:
+    def _mark_after(self, mark: Mark, found: _Found, valid: pl.LazyFrame) -> Mark:
+        read, identity = found.read, self._identity(mark)
+        taken, valid = found.values.filter(_is_at(found.fresh)), self._identified(valid, identity)
         # Only valid rows count: a reject with a wild value must not make later rows look old.
-        highest = valid.select(self._comparable().max()).collect().item()
-        high, floor = _latest(self._parse(mark.value), highest), self._parse(mark.floor)
-        if high is not None:
-            floor = _latest(floor, self._looking_back(high))
-        identity = self._identity(mark)
-        valid = self._identified(valid, identity)
-        if floor is not None:
-            in_window = pl.col(_VALUE).is_null() | (pl.col(_VALUE) >= floor)
-            taken, valid = taken.filter(in_window), valid.filter(in_window)
+        high = valid.select(pl.col(_VALUE).max()).collect().item()
+        if not found.grown:
+            high = _latest(self._parse(mark.value), high)
+        new_lines, doubted = _last_lines(found, taken, valid)
+        floor = self._floor_after(mark, found, valid, doubted)
         seen = {
             text: [*digests]
             for text, digests in mark.seen.items()
             if not text or floor is None or self._parse(text) >= floor
         }
-        for _, value, digest in _digests_to_keep(scans, taken, valid):
+        for cut_short in (mark.last_lines[file].digest for file in found.grown):
+            next((it for it in seen.values() if cut_short in it), [cut_short]).remove(cut_short)
+        kept = _digests_to_keep(read.scans, _from(taken, floor), _from(valid, floor))
+        for _, value, digest in kept:
             seen.setdefault(_text(value) or "", []).append(digest)
-        mark = replace(mark, selection=self._source.selection())
-        return replace(mark, value=_text(high), floor=_text(floor), identity=identity, seen=seen)
+        old_lines = {
+            file: line
+            for file, line in _still_there(mark).items()
+            if file not in found.grown and read.may_grow(file, line.index)
+        }
+        then = Mark(floor=mark.floor, seen=mark.seen)
+        unread = {file: mark.unread.get(file, then) for file in read.unread}
+        return replace(
+            mark,
+            value=_text(high),
+            floor=_text(floor),
+            identity=identity,
+            seen=seen,
+            selection=self._source.selection(),
+            last_lines=old_lines | new_lines,
+            unread=unread,
+        )
+
+    def _floor_after(
+        self, mark: Mark, found: _Found, valid: pl.LazyFrame, doubted: list[Any]
+    ) -> Any:
+        """`doubted` are the values of lines that may be cut short, and so may be too high."""
+        floor, read = self._parse(mark.floor), found.read
+        top = valid.select(pl.col(_VALUE).drop_nulls().top_k(len(doubted) + 1)).collect()
+        sure = Counter(top.to_series()) - Counter(doubted)
+        high = _latest(*sure)
+        if doubted and mark.value is not None and not found.grown:  # Earlier doubts are over.
+            high = _latest(high, min(self._parse(mark.value), max(doubted)))
+        # The cursor must not pass a line that is held back, which follows the one before it.
+        for file in read.withheld - read.unread:
+            before = found.values.filter(_is_at(_places(read.places.get(file, ())[-1:])))
+            bound = before.select(pl.col(_VALUE).max()).collect().item()
+            high = None if high is None or bound is None else min(high, bound)
+        return floor if high is None else _latest(floor, self._looking_back(high))
 
     def _looking_back(self, high: Any) -> Any:
         try:
@@ -221,20 +279,41 @@ class ColumnReader(Reader):
         return None if text is None else _PARSERS[self._column.shape.kind](text)
 
 
-def _is_empty_folder(source: Source) -> bool:
-    return type(source).files is not Source.files and not source.files()
+def _places(places: Iterable[int]) -> pl.Series:
+    return pl.Series(PLACE, [*places], dtype=pl.get_index_type())
 
 
-def _picked(scans: list[Scan], places: pl.Series) -> Iterator[Scan]:
-    """The rows at some places in the scans, each still with its row number."""
-    start = 0
-    for scan in scans:
-        frame = scan.frame
-        if ROW not in frame.collect_schema():
-            frame = frame.with_row_index(ROW, scan.first_row)
-        wanted = pl.col(_PLACE).is_in(places.implode())
-        yield scan._replace(frame=frame.with_row_index(_PLACE, start).filter(wanted).drop(_PLACE))
-        start += _height(frame) if len(scans) > 1 else 0
+def _is_at(places: pl.Series) -> pl.Expr:
+    return pl.col(PLACE).is_in(places.implode())
+
+
+def _from(values: pl.LazyFrame, floor: Any) -> pl.LazyFrame:
+    value = pl.col(_VALUE)
+    return values if floor is None else values.filter(value.is_null() | (value >= floor))
+
+
+def _still_there(mark: Mark) -> dict[str, LastLine]:
+    lines = mark.last_lines.items()
+    return {file: line for file, line in lines if checksum(file, line.size) == line.checksum}
+
+
+def _last_lines(
+    found: _Found, taken: pl.LazyFrame, valid: pl.LazyFrame
+) -> tuple[dict[str, LastLine], list[Any]]:
+    """Those that are taken with no line end, and the values of the valid ones."""
+    read, lines, values = found.read, {}, []
+    files = {places[-1]: file for file in read.unended if (places := read.places.get(file))}
+    if not files:
+        return {}, []
+    last = taken.filter(_is_at(_places(files))).collect()
+    alike = valid.filter(pl.col(_VALUE).is_in(last[_VALUE].implode()))
+    cells = _raw_digests(read.scans, last[PLACE].to_list())
+    for place, value, digest in _digests_to_keep(read.scans, last.lazy(), alike):
+        file = files[place]
+        size, index = read.unended[file].size, len(read.places[file]) - 1
+        lines[file] = LastLine(size, checksum(file, size), index, cells[place], digest)
+        values += [] if digest.startswith(_REJECT) else [value]
+    return lines, values
 
 
 def _digests(values: pl.LazyFrame) -> Iterator[tuple[int, Any, str]]:
@@ -261,8 +340,8 @@ def _digests_to_keep(
 def _raw_digests(scans: list[Scan], places: list[int]) -> dict[int, str]:
     if not places:
         return {}
-    picked = _picked(scans, pl.Series(places, dtype=pl.get_index_type()))
-    frames = (scan.frame.drop(ROW, FAULT, strict=False).collect() for scan in picked)
+    rows_at = picked(scans, _places(places))
+    frames = (scan.frame.drop(ROW, FAULT, strict=False).collect() for scan in rows_at)
     rows = (row for frame in frames for row in frame.iter_rows(named=True))
     cells = (sorted((k, str(cell)) for k, cell in row.items() if cell is not None) for row in rows)
     return {place: _REJECT + _digest(it) for place, it in zip(sorted(places), cells, strict=True)}
@@ -270,10 +349,6 @@ def _raw_digests(scans: list[Scan], places: list[int]) -> dict[int, str]:
 
 def _digest(cells: object) -> str:
     return blake2b(msgspec.json.encode(cells), digest_size=8).hexdigest()
-
-
-def _height(frame: pl.LazyFrame) -> int:
-    return int(frame.select(pl.len()).collect().item())
 
 
 def _latest(*values: Any) -> Any:

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tailrace.assets.base import FileInfo, Notation, Scan, Source
+from tailrace.assets.base import FileInfo, Scan, Source
 from tailrace.errors import PermanentError
 from tailrace.incremental.declarations import FileCursor
 from tailrace.incremental.marks import Mark
 from tailrace.incremental.readers import Haul, Reader, Size
-from tailrace.rows.records import Malformed, tabulate
+from tailrace.incremental.snapshots import passed_over
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract, ContractError
 
@@ -51,9 +51,7 @@ class FileReader(Reader):
             for _ in Verdicts(scans, self._contract).values().collect_batches():
                 pass  # A fault may lie anywhere in it.
         except ContractError as error:
-            fault = Malformed(f"the whole file was passed over: {error}")
-            rejected = tabulate([fault], [b"null"], self._contract)
-            return [Scan(rejected.lazy(), file.location, notation=Notation(exact=True))], False
+            return [passed_over(file, error, self._contract)], False
         return scans, True
 
     def _haul(self, mark: Mark, size: Size | None, scratch: Path, *, salvaging: bool) -> Haul:

@@ -19,6 +19,16 @@ CURSOR, HOLD = "cursor/", "hold/"  # What the names of their positions start wit
 _LONGEST_VALUE = 40  # Of a param, in a name.
 
 
+class LastLine(msgspec.Struct, frozen=True, array_like=True):
+    """The last line of a file, which was taken although it had no line end."""
+
+    size: int  # Of the file.
+    checksum: int | None  # Of the bytes before that.
+    index: int  # Among the file's rows, from 0.
+    cells: str  # A digest of them as they were read.
+    digest: str  # The one under which it is seen.
+
+
 class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How far one extract has read. This is a file format."""
 
@@ -33,6 +43,8 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     identity: tuple[str, ...] = ()  # The columns that those digests are of.
     seen: dict[str, list[str]] = {}  # By value. Under "" are the rows whose value is unreadable.
     selection: str | None = None  # A digest of the query, if the source has one.
+    last_lines: dict[str, LastLine] = {}  # By file.
+    unread: dict[str, Mark] = {}  # By file, where the cursor stood when it could not be read.
 
     files: dict[str, tuple[str, str]] = {}  # By name, the stamp and the digest.
     vacated: tuple[str, ...] = ()  # Those of the names under which another stamp is a new file.

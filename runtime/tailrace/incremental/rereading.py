@@ -14,12 +14,13 @@ from msgspec.structs import replace
 from tailrace.assets.base import FileInfo, Scan, Source
 from tailrace.core.records import Rows
 from tailrace.errors import PermanentError
-from tailrace.incremental.by_column import _PLACE, _VALUE, ColumnReader
+from tailrace.incremental.by_column import ColumnReader, _from
 from tailrace.incremental.by_file import FileReader
 from tailrace.incremental.declarations import ColumnCursor, FileCursor
 from tailrace.incremental.holds import FirstReading
 from tailrace.incremental.marks import Mark
 from tailrace.incremental.readers import Haul, Reader, Size
+from tailrace.incremental.snapshots import PLACE
 from tailrace.plan.model import RowWork
 from tailrace_contracts import Contract
 
@@ -55,13 +56,19 @@ class _ColumnRereader(ColumnReader):
         self._until = until
 
     def take(self, mark: Mark, size: Size | None, scratch: Path) -> Haul:
-        return super().take(replace(mark, identity=self._until.identity), None, scratch)
+        until = self._until
+        # What the first reading left open, this one must leave open too.
+        lines = {
+            file: it for file, it in mark.last_lines.items() if until.last_lines.get(file) != it
+        }
+        unread = {file: it for file, it in mark.unread.items() if file not in until.unread}
+        mark = replace(mark, identity=until.identity, last_lines=lines, unread=unread)
+        return super().take(mark, size and size._replace(rows=0), scratch)
 
     def _loaded(self, mark: Mark, scans: list[Scan], window: pl.LazyFrame) -> pl.Series:
-        floor, value = self._parse(self._until.floor), pl.col(_VALUE)
-        top = window if floor is None else window.filter(value.is_null() | (value >= floor))
-        is_newer = ~pl.col(_PLACE).is_in(super()._loaded(self._until, scans, top).implode())
-        newer = top.filter(is_newer).select(_PLACE).collect().to_series()
+        top = _from(window, self._parse(self._until.floor))
+        is_newer = ~pl.col(PLACE).is_in(super()._loaded(self._until, scans, top).implode())
+        newer = top.filter(is_newer).select(PLACE).collect().to_series()
         return pl.concat([super()._loaded(mark, scans, window), newer])
 
 
