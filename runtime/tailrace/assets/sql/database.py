@@ -89,6 +89,10 @@ class Transaction(ABC):
     def execute(self, statement: str, *values: object) -> list[Any]: ...
 
     @abstractmethod
+    def run(self, query: Query) -> list[Any]:
+        """Like `execute`, with parameters by `:name`."""
+
+    @abstractmethod
     def commit(self) -> None: ...
 
     @abstractmethod

@@ -104,6 +104,9 @@ class PostgresqlTransaction(Transaction):
         cursor = self._connection.execute(statement, values or None)
         return cursor.fetchall() if cursor.description else []
 
+    def run(self, query: Query) -> list[Any]:
+        return self.execute(self._fill(query))
+
     def commit(self) -> None:
         self._connection.commit()
 

@@ -2,29 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tailrace.assets.base import Delivery, Sink, Staged
-from tailrace.assets.sql.database import Database, Table, Transaction, dropped_rows, listed, quote
-from tailrace.assets.writing import ALREADY_PUBLISHED, AssetOptions, Ready, check_keys, occupied
+from tailrace.assets.sql.database import (
+    Database,
+    Query,
+    Table,
+    Transaction,
+    dropped_rows,
+    listed,
+    quote,
+)
+from tailrace.assets.writing import (
+    ALREADY_PUBLISHED,
+    AssetOptions,
+    Ready,
+    check_keys,
+    occupied,
+    require_columns,
+)
 from tailrace.errors import PermanentError, suggest
 
 if TYPE_CHECKING:
     import polars as pl
 
 _INCOMING = Table("tailrace_incoming")
+_EVERY_ROW = Query("TRUE", {})
 
 
 class SqlSink(Sink):
     idempotent = True
 
-    def __init__(self, database: Database, table: Table, options: AssetOptions) -> None:
+    def __init__(
+        self,
+        database: Database,
+        table: Table,
+        options: AssetOptions,
+        part: Query | None,
+        partition_by: Sequence[str],
+    ) -> None:
         self._database = database
         self._table = table
         self._markers = Table("tailrace_loads", table.schema)
         self._options = options
+        self._part, self._partition_by = part, partition_by
         self.write_mode = options.write_mode
 
     @property
@@ -34,6 +58,7 @@ class SqlSink(Sink):
     @contextmanager
     def stage(self, delivery: Delivery) -> Iterator[Staged]:
         check_keys(delivery.frame, self._options.keys, self.location)
+        require_columns(delivery.frame, self._partition_by, "partition_by", self.location)
         with self._database.begin(self.location, write=True) as transaction:
             transaction.lock(self._table)
             held = transaction.columns(self._table)
@@ -47,6 +72,8 @@ class SqlSink(Sink):
                 self._fill(transaction, held, delivery.frame)
             else:
                 self._create(transaction, delivery.frame)
+            if self._part:
+                self._refuse_strays(transaction, self._part, delivery.frame)
             yield Ready(transaction.commit)
 
     def _mark(self, transaction: Transaction, key: str) -> bool:
@@ -94,38 +121,82 @@ class SqlSink(Sink):
                 "change some of the values. Change the column's type, or convert them in a step."
             )
         if self.write_mode == "overwrite":
-            if (dependants := transaction.cascades(table)) and self._has_rows(transaction):
-                raise PermanentError(
-                    f"Cannot overwrite {self.location}: through a foreign key, deleting its rows "
-                    f"would also delete or change rows of {dependants[0]}. Use write_mode 'merge'."
-                )
-            # Unlike DROP and TRUNCATE, this keeps the grants, and lets readers see the old rows.
-            transaction.execute(f"DELETE FROM {table}")
-            if self._has_rows(transaction):
-                raise PermanentError(
-                    f"Cannot overwrite {self.location}: a trigger or a rule keeps its old rows "
-                    "from being deleted. Use write_mode 'merge'."
-                )
+            self._delete(transaction, _EVERY_ROW)
+        elif self._part:
+            self._delete(transaction, self._part)
+        elif self._partition_by:
+            self._delete_partitions(transaction, rows)
         if self.write_mode == "merge":
             self._merge(transaction, rows)
         else:
             transaction.copy_in(table, rows)
 
-    def _has_rows(self, transaction: Transaction) -> bool:
-        return bool(transaction.execute(f"SELECT 1 FROM {self._table} LIMIT 1"))
+    def _has_rows(self, transaction: Transaction, where: Query = _EVERY_ROW) -> bool:
+        return bool(self._run(transaction, "SELECT 1", where, "LIMIT 1"))
 
-    def _merge(self, transaction: Transaction, rows: pl.LazyFrame) -> None:
-        """An update and an insert: unlike ON CONFLICT, they need no unique index on the keys."""
+    def _run(self, transaction: Transaction, verb: str, where: Query, rest: str = "") -> list[Any]:
+        text = f"{verb} FROM {self._table} WHERE {where.text} {rest}"
+        return transaction.run(where._replace(text=text))
+
+    def _delete(self, transaction: Transaction, where: Query) -> None:
+        dependants = transaction.cascades(self._table)
+        if dependants and self._has_rows(transaction, where):
+            raise PermanentError(
+                f"Cannot overwrite {self.location}: through a foreign key, deleting its rows "
+                f"would also delete or change rows of {dependants[0]}. Use write_mode 'merge'."
+            )
+        # Unlike DROP and TRUNCATE, this keeps the grants, and lets readers see the old rows.
+        self._run(transaction, "DELETE", where)
+        if self._has_rows(transaction, where):
+            raise PermanentError(
+                f"Cannot overwrite {self.location}: a trigger or a rule keeps its old rows "
+                "from being deleted. Use write_mode 'merge'."
+            )
+
+    def _delete_partitions(self, transaction: Transaction, rows: pl.LazyFrame) -> None:
+        """Those that the rows fall in. A null is a value like any other."""
         import polars as pl
 
-        table, keys, schema = self._table, self._options.keys, rows.collect_schema()
-        columns = schema.names()
+        partitions = rows.select(map(pl.col, self._partition_by)).unique().collect()
+        self._copy_aside(transaction, partitions.lazy(), self._partition_by)
+        # One statement for each pattern of nulls, so that each can use an index.
+        for nulls in partitions.select(pl.all().is_null()).unique().iter_rows(named=True):
+            tests = [f"{quote(name)} IS NULL" for name in nulls if nulls[name]]
+            if known := listed([name for name in nulls if not nulls[name]]):
+                alike = " AND ".join(tests) or "TRUE"
+                tests.append(f"({known}) IN (SELECT {known} FROM {_INCOMING} WHERE {alike})")
+            self._delete(transaction, Query(" AND ".join(tests), {}))
+
+    def _refuse_strays(self, transaction: Transaction, part: Query, rows: pl.LazyFrame) -> None:
+        """The next load of this part would not replace them, but add them again."""
+        import polars as pl
+
+        ((within,),) = self._run(transaction, "SELECT count(*)", part)
+        if (strays := rows.select(pl.len()).collect().item() - within) > 0:
+            raise PermanentError(
+                f"Cannot write {self.location}: the asset's 'where' does not hold for {strays:,} "
+                "of the rows. Leave those out in a step, or correct the condition."
+            )
+
+    def _copy_aside(
+        self, transaction: Transaction, rows: pl.LazyFrame, keys: Sequence[str]
+    ) -> None:
+        """To a temporary table, where their keys compare equal to those that are held."""
+        import polars as pl
+
+        table, schema = self._table, rows.collect_schema()
+        columns = listed(schema.names())
         transaction.execute(
-            f"CREATE TEMPORARY TABLE {_INCOMING} AS SELECT {listed(columns)} FROM {table} LIMIT 0"
+            f"CREATE TEMPORARY TABLE {_INCOMING} AS SELECT {columns} FROM {table} LIMIT 0"
         )
         transaction.copy_in(_INCOMING, rows)
         transaction.match_keys(table, _INCOMING, pl.Schema({key: schema[key] for key in keys}))
         transaction.execute(f"ANALYZE {_INCOMING}")
+
+    def _merge(self, transaction: Transaction, rows: pl.LazyFrame) -> None:
+        """An update and an insert: unlike ON CONFLICT, they need no unique index on the keys."""
+        table, keys, columns = self._table, self._options.keys, rows.collect_schema().names()
+        self._copy_aside(transaction, rows, keys)
         same_key = " AND ".join(f"held.{key} = fresh.{key}" for key in map(quote, keys))
         others, written = [quote(column) for column in columns if column not in keys], 0
 

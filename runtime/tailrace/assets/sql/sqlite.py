@@ -71,6 +71,9 @@ class SqliteTransaction(Transaction):
     def execute(self, statement: str, *values: object) -> list[Any]:
         return self._connection.execute(statement, values).fetchall()
 
+    def run(self, query: Query) -> list[Any]:
+        return self._cursor(query).fetchall()
+
     def commit(self) -> None:
         self.execute("COMMIT")
 
@@ -161,9 +164,12 @@ class SqliteTransaction(Transaction):
             verb = re.sub(r"^\w+", r"\g<0> OR ABORT", verb)
         return f"{verb} {table}"
 
-    def _spool(self, query: Query, contract: Contract, scratch: Path) -> pl.LazyFrame:
+    def _cursor(self, query: Query) -> sqlite3.Cursor:
         values = {name: bindable(value) for name, value in query.parameters.items()}
-        cursor = self._connection.execute(query.text, values)
+        return self._connection.execute(query.text, values)
+
+    def _spool(self, query: Query, contract: Contract, scratch: Path) -> pl.LazyFrame:
+        cursor = self._cursor(query)
         names = [column[0] for column in cursor.description or ()]
         refuse_repeated(names, self._location)
         # Of a contract's types, only a UUID can be made from bytes.
