@@ -8,7 +8,7 @@ from uuid import UUID
 import polars as pl
 import pytest
 
-from tailrace_contracts import ContractError, Data, Digits, Meta, Zone
+from tailrace_contracts import ContractError, Data, DefinitionError, Digits, Meta, Zone
 
 Cents = Annotated[Decimal, Digits(2)]
 ID = "0f8fad5b-d9cb-469f-a165-70867728950e"
@@ -337,3 +337,11 @@ def test_typed_cells_convert_only_without_loss(bench, hint, dtype, expected):
 def test_a_column_of_the_wrong_type_fails_as_a_whole(bench, hint, cell):
     with pytest.raises(ContractError, match=r"holds .* in column 'x', but One declares"):
         bench.check(pl.DataFrame({"x": [cell]}), holding(hint))
+
+
+@pytest.mark.parametrize(
+    "hint", [Annotated[float, Digits(2)], Annotated[time, Digits(3)], Annotated[Decimal, CUT]]
+)
+def test_digits_that_a_type_cannot_keep_to_are_refused(hint):
+    with pytest.raises(DefinitionError, match=r"half_even|down"):
+        holding(hint)
