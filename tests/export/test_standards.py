@@ -206,6 +206,8 @@ from tailrace import *
 class Part(Data):
     count: Annotated[int, Digits(0, rounding="half_even")]
     unit: str = ""
+    weight: Annotated[float, Digits(rounding="half_even")] = 0.0
+    seen: Annotated[datetime, Digits(6, rounding="down")] | None = None
 
 class Raw(Data, rules=[]):
     price: Annotated[Decimal, Digits(2, rounding="half_up")]
