@@ -117,10 +117,9 @@ def profile_for(name, settings):
             (folder / file).write_text(f"id,email,cents,kind,placed,due\n{lines}")
     assets = {
         "orders": {"plugin": "csv", "path": "incoming/"},
-        **{
-            asset: {"plugin": "parquet", "path": f"{name}/{asset}.parquet"}
-            for asset in ("curated", "unread", "unpriced")
-        },
+        "curated": {"plugin": "parquet", "path": f"{name}/curated/"},
+        "unread": {"plugin": "parquet", "path": f"{name}/unread/"},
+        "unpriced": {"plugin": "parquet", "path": f"{name}/unpriced"},  # One file.
     }
     profile = Profile(state=f"{name}/state", execution={"max_concurrency": 1}, assets=assets)
     return profile.replace(**settings)
@@ -130,7 +129,7 @@ def outcome_of(name, settings, *, partitioned=False):
     with CallbackRecorder() as recorder:
         pipeline = orders_pipeline(partitioned=partitioned)
         result = pipeline.run(profile=profile_for(name, settings), run_id="r")
-    tables = {file.stem: pl.read_parquet(file) for file in Path(name).glob("*.parquet")}
+    tables = {it: pl.read_parquet(Path(name, it)) for it in ("curated", "unread", "unpriced")}
     # Each engine has its own way to write values as JSON.
     tables["unpriced"] = tables["unpriced"].with_columns(pl.col("raw").str.json_path_match("$.id"))
     return {

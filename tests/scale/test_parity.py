@@ -38,10 +38,12 @@ def test_outputs_rejects_and_callback_order_are_the_same(back_ends, request):
 
 
 @heavy
-def test_a_key_that_repeats_across_files_is_rejected_on_dask_too(on_dask):
+@pytest.mark.parametrize("back_end", ["dask", "spark"])
+def test_a_key_that_repeats_across_files_is_rejected_everywhere(back_end, request):
     outcome_of("first", {})
     with Path("incoming/b.csv").open("a") as file:
         file.write("003,gus@example.com,100,web,2026-01-05T10:00:00,\n")
     local = outcome_of("local", {})
     assert local["counts"]["raw"][1]["DUPLICATE_ID"] == 1
-    assert outcome_of("elsewhere", on_dask, partitioned=True) == local
+    settings = request.getfixturevalue(f"on_{back_end}")
+    assert outcome_of("elsewhere", settings, partitioned=back_end == "dask") == local

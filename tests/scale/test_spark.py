@@ -163,6 +163,83 @@ def test_nothing_is_lost_in_converting_a_column(profile):
     assert_engines_agree(Converted, pl.concat(frames, how="diagonal"), profile)
 
 
+class Timed(Data, rules=[Rule("ORDER", nw.col("opens") <= nw.col("written")), Unique("opens")]):
+    opens: Annotated[time, Field(lt=time(23))] | None
+    written: time | None
+    cut: Annotated[time, Digits(6, rounding="down")] | None
+    breaks: list[time] | None
+    noon: time = time(12)
+
+
+@heavy
+def test_a_time_of_day_is_kept_to_the_microsecond(profile):
+    nine = 9 * 3600 * 10**9
+    ticks = [nine + 1000, nine + 2000, nine + 1000, 23 * 3600 * 10**9, 5, None]
+    columns = {
+        "opens": pl.Series(ticks).cast(pl.Time),
+        "written": ["09:00:00.00000100", "09:00", None, "24:00:00", "23:59:60", "09:00:00.0000001"],
+        "cut": pl.Series([1999] * 6).cast(pl.Time),
+        "breaks": [[time(0), time.max], [], None, [None], None, None],
+    }
+    result = assert_engines_agree(Timed, pl.DataFrame(columns), profile)
+    assert result.value["made.result"]["opens"].to_list() == [time(9, microsecond=1)]
+
+
+class Approximate(Data):
+    whole: float | None
+    exact: float | None
+    written: float | None
+    rounded: Annotated[float, Digits(rounding="half_even")] | None
+
+
+@heavy
+def test_a_float_takes_no_number_that_it_would_change(profile):
+    long = [
+        "1234567890123456.78",
+        "1234567890123456.75",
+        "1234567890123456.8",
+        "-70368744177664.01",
+    ]
+    columns = {
+        "whole": [2**53, 2**53 + 1, -(2**53) - 1, 2**62, 2**63 - 1],
+        "exact": [*map(Decimal, long), Decimal("0.1")],
+        "written": [*long, "9007199254740993", "9.007199254740993e15", "1e999", str(10**40), "x"],
+        "rounded": [2**53 + 1],
+    }
+    frames = [pl.DataFrame({name: cells}) for name, cells in columns.items()]
+    assert_engines_agree(Approximate, pl.concat(frames, how="diagonal"), profile)
+
+
+class Distant(Data):
+    east: Annotated[datetime, Zone("Asia/Tokyo")] | None
+    west: Annotated[datetime, Zone("America/Lima")] | None
+    written: Annotated[datetime, Zone("America/Lima")] | None
+    day: Annotated[datetime, Meta(tz=False)] | None
+
+
+@heavy
+def test_an_instant_that_python_could_not_hold_is_rejected(profile):
+    first, last, hour = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6 - 1, 3600 * 10**6
+    ticks = [
+        first - 1,
+        first,
+        first + 6 * hour,
+        last - 9 * hour,
+        last - 9 * hour + 1,
+        last,
+        last + 1,
+    ]
+    instants = pl.Series(ticks).cast(pl.Datetime("us", "UTC"))
+    columns = {
+        "east": instants,
+        "west": instants,
+        "written": ["9999-12-31T18:59:59", "9999-12-31T19:00:00", "9999-12-31T23:00:00-05:00"],
+        "day": pl.Series([2_932_896, 2_932_897]).cast(pl.Date),
+    }
+    frames = [pl.DataFrame({name: cells}) for name, cells in columns.items()]
+    assert_engines_agree(Distant, pl.concat(frames, how="diagonal"), profile)
+
+
 @heavy
 def test_rows_on_many_executors_are_numbered_in_order_and_never_collected(profile, monkeypatch):
     from pyspark.sql import SparkSession
@@ -264,16 +341,11 @@ class PolarsOnly(Data, rules=[Rule("ODD", pl.col("n") > 0)]):
     n: int
 
 
-class Timed(Data):
-    times: list[time]
-
-
 @pytest.mark.parametrize(
     ("contract", "options", "said"),
     [
         (PolarsOnly, {}, "Rule 'ODD' of PolarsOnly is a polars expression"),
         (Number, {"gates": [Gate.expression("g", pl.len() > 0)]}, "Gate 'g' is a polars"),
-        (Timed, {}, "Timed.times holds a time of day"),
         (Number, {"partitioned": True}, "Spark does its own partitioning"),
     ],
 )

@@ -7,6 +7,7 @@ nothing heavy, because planning builds them all.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
@@ -124,6 +125,7 @@ class Delivery(NamedTuple):
     frame: pl.LazyFrame
     file: Path | None  # A Parquet or Arrow file of exactly these rows, to link instead of encoding.
     key: str  # The same for every attempt at this write, and for no other write. Hex digits.
+    parts: Sequence[Path] = ()  # If workers wrote them: files of exactly these rows, in order.
 
 
 class Staged(Protocol):
@@ -145,6 +147,11 @@ class Sink(ABC):
     def checkpoint_suffix(self) -> Literal[".parquet", ".arrow"]:
         """The format in which a step should store rows that this sink will take."""
         return ".arrow"
+
+    @property
+    def takes_parts(self) -> bool:
+        """Whether it publishes a delivery's `parts` as they are, and decodes no row."""
+        return False
 
     @property
     def caveat(self) -> str | None:

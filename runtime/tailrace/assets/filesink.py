@@ -7,6 +7,7 @@ from typing import Literal
 from tailrace.assets.base import Delivery, Sink
 from tailrace.assets.codec import Codec
 from tailrace.assets.layout import Folder, partition_path, partition_values
+from tailrace.assets.local.disk import adopt
 from tailrace.assets.writing import AssetOptions, check_keys, misfit, occupied, require_columns
 from tailrace.errors import PermanentError
 
@@ -58,7 +59,10 @@ class FileSink(Sink):
         require_columns(delivery.frame, columns, "partition_by", self.location)
         if self.write_mode != "overwrite" and folder.parts:
             last = fetch(folder.parts[-1])
-            delivery = self.codec.align(delivery, last, columns, scratch, self.location)
+            aligned = self.codec.align(delivery, last, columns, scratch, self.location)
+            delivery = delivery if aligned is delivery else aligned._replace(parts=())
+        if self.takes_parts and (parts := self._adopt_parts(delivery, folder, scratch)):
+            return parts
         if not columns:
             return {name: self.encode_file(delivery, (), scratch)}
         files = self._encode_partitions(delivery, scratch)
@@ -69,7 +73,7 @@ class FileSink(Sink):
         return {partition + name: file for partition, file in files.items()}
 
     def part_name(self, folder: Folder, key: str) -> str:
-        return folder.next_part(key, self.codec.suffix)
+        return next(folder.next_parts(key, self.codec.suffix))
 
     def displaced(self, folder: Folder, parts: Iterable[str]) -> list[str]:
         """The folder's parts that these new ones take the place of."""
@@ -77,6 +81,17 @@ class FileSink(Sink):
             partitions = {PurePosixPath(name).parent for name in parts}
             return [name for name in folder.parts if PurePosixPath(name).parent in partitions]
         return [] if self.options.needs_marker else folder.parts
+
+    def _adopt_parts(self, delivery: Delivery, folder: Folder, scratch: Path) -> dict[str, Path]:
+        if any(file.suffix != self.codec.suffix for file in delivery.parts):
+            return {}
+        parts: dict[str, Path] = {}
+        for name, file in zip(
+            folder.next_parts(delivery.key, self.codec.suffix), delivery.parts, strict=False
+        ):
+            parts[name] = scratch / f"rows-{len(parts)}"
+            adopt(file, parts[name])
+        return parts
 
     def _encode_partitions(self, delivery: Delivery, scratch: Path) -> dict[str, Path]:
         columns, schema = self.options.partition_by, delivery.frame.collect_schema()

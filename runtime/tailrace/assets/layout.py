@@ -5,7 +5,8 @@ manifest, and holds nothing that would trip another reader.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
 from pathlib import PurePosixPath
 from typing import NamedTuple, Self
 from urllib.parse import quote, unquote
@@ -42,9 +43,9 @@ class Folder(NamedTuple):
     def parts_of(self, key: str) -> list[str]:
         return [name for name in self.parts if PurePosixPath(name).stem.endswith(f"-{key}")]
 
-    def next_part(self, key: str, suffix: str) -> str:
+    def next_parts(self, key: str, suffix: str) -> Iterator[str]:
         numbers = [int(found["number"]) for found in map(_PART.fullmatch, self.parts) if found]
-        return f"tailrace-{max(numbers, default=0) + 1:08}-{key}{suffix}"
+        return (f"tailrace-{n:08}-{key}{suffix}" for n in count(max(numbers, default=0) + 1))
 
     def refuse_foreign(self) -> None:
         if self.foreign:

@@ -71,6 +71,20 @@ async def _by_partition(activity: Activity, cluster: Cluster, whole: Order) -> F
     orders, beside = await activity.block(_split, activity, whole)
     if len(orders) < 2:
         return await _carry_out(activity, cluster, whole)
+    results = await _carry_out_all(activity, cluster, dict(enumerate(orders)))
+    if activity.planned.kind == "extract":
+        from tailrace.engine.apart import misread
+
+        positions = misread([results[at]["commas"] for at in range(len(orders))])
+        again = {at: replace(orders[at], commas_elsewhere=True) for at in positions}
+        results |= await _carry_out_all(activity, cluster, again)
+    outputs = tuple(results[position]["outputs"] for position in range(len(orders)))
+    return await _carry_out(activity, cluster, replace(whole, to_join=outputs)) | beside
+
+
+async def _carry_out_all(
+    activity: Activity, cluster: Cluster, orders: dict[int, Order]
+) -> dict[int, Fields]:
     results: dict[int, Fields] = {}
     failures: list[Exception] = []
 
@@ -82,12 +96,11 @@ async def _by_partition(activity: Activity, cluster: Cluster, whole: Order) -> F
             nursery.cancel_scope.cancel()
 
     async with trio.open_nursery() as nursery:
-        for position, order in enumerate(orders):
+        for position, order in orders.items():
             nursery.start_soon(one, position, order)
     if failures:
         raise failures[0]
-    outputs = tuple(results[position]["outputs"] for position in range(len(orders)))
-    return await _carry_out(activity, cluster, replace(whole, to_join=outputs)) | beside
+    return results
 
 
 def _split(activity: Activity, whole: Order) -> tuple[list[Order], Fields]:
@@ -101,10 +114,6 @@ def _split(activity: Activity, whole: Order) -> tuple[list[Order], Fields]:
     port = planned.rows.intakes[0].feeds[0].port
     stored, count = whole.rows[port]
     pieces = run.checkpoints.partitions_of(stored.path)
-    producer = run.plan.by_id[port.step].rows
-    if producer and producer.engine == "pyspark":  # Only its first partition has the exact types.
-        owner = f"{activity.task.key}.input"
-        pieces = [run.checkpoints.join([pieces[0], piece], owner) for piece in pieces[1:]]
     return [replace(part, rows={**whole.rows, port: (piece, count)}) for piece in pieces], {}
 
 

@@ -11,10 +11,11 @@ from tailrace import rows
 from tailrace.assets import Scan
 from tailrace.core.graph import Port
 from tailrace.core.records import Rows
-from tailrace.engine import attempts
+from tailrace.engine import apart, attempts
 from tailrace.engine.activity import Activity
 from tailrace.engine.attempts import Fields
-from tailrace.engine.row_steps import owner_of, suffix_of
+from tailrace.engine.row_steps import check, owner_of, suffix_of
+from tailrace.plan.model import RowWork
 from tailrace.rows.checkpoints import tally, write
 from tailrace.rows.reserved import ROW
 from tailrace.rows.verdicts import Verdicts
@@ -23,6 +24,24 @@ from tailrace_contracts import Contract
 
 class _ReadAgain(Exception):
     """A key repeats across files, and only the source has the cells to reject such a row with."""
+
+
+def for_one_partition(work: RowWork) -> RowWork:
+    """Gates judge the whole. So do several keys: whether a row takes one depends on the others."""
+    outputs = {
+        name: replace(contract, unique=()) if len(contract.unique) > 1 else contract
+        for name, contract in work.outputs.items()
+    }
+    return replace(work, outputs=outputs, gates=dict.fromkeys(work.gates, ()))
+
+
+def read_file(activity: Activity, commas_elsewhere: bool) -> Fields:
+    assert activity.planned.rows is not None
+    (source,) = activity.run.assets.sources.values()
+    ((name, contract),) = activity.planned.rows.outputs.items()
+    with activity.run.checkpoints.scratch() as scratch:
+        scans, commas = apart.read(source, contract, scratch, commas_elsewhere=commas_elsewhere)
+        return {"outputs": {name: check(activity, name, scans)}, "commas": commas}
 
 
 async def join(activity: Activity, partitions: Sequence[dict[str, Rows]]) -> Fields:

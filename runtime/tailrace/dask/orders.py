@@ -14,9 +14,8 @@ from msgspec.structs import replace
 
 from tailrace.core.graph import Port
 from tailrace.core.records import Checkpoint, Rows
-from tailrace.dask import packing
 from tailrace.dask.placement import resources_of
-from tailrace.engine import values
+from tailrace.engine import packing, values
 from tailrace.engine.activity import Activity
 from tailrace.engine.run import Run
 from tailrace.errors import ConfigurationError
@@ -61,6 +60,7 @@ class Order(Struct, frozen=True, kw_only=True):
     # A partitioned step is one order for each partition, and then one to join what they gave.
     is_partition: bool = False
     source_partition: str | None = None
+    commas_elsewhere: bool = False
     to_join: tuple[dict[str, Rows], ...] = ()
 
 

@@ -6,11 +6,11 @@ from tailrace.plan.model import Plan, PlannedStep
 
 def can_travel(plan: Plan, planned: PlannedStep) -> bool:
     call = planned.call
+    if planned.rows and planned.rows.engine == "pyspark":  # This process is Spark's driver.
+        return False
     if planned.kind == "extract" and call is None:
         return plan.profile.assets[planned.step.asset or ""].get("plugin") != "memory"
     if call is None or planned.kind not in ("node", "extract", "transformation"):
-        return False
-    if planned.rows and planned.rows.engine == "pyspark":  # This process is Spark's driver.
         return False
     if str(getattr(innermost(call.function), "__module__", "")).startswith("tailrace."):
         return False  # Our own steps may read the log.

@@ -20,9 +20,8 @@ from tailrace.core import stamps
 from tailrace.core.graph import Graph, Port, Step
 from tailrace.core.records import Checkpoint, ErrorInfo, Origin
 from tailrace.core.state import State, Task
-from tailrace.dask import packing
 from tailrace.dask.orders import Kit, Order
-from tailrace.engine import attempts, values
+from tailrace.engine import attempts, packing, values
 from tailrace.engine.activity import Activity
 from tailrace.engine.attempts import Fields
 from tailrace.engine.checkpoints import Checkpoints
@@ -144,6 +143,10 @@ async def _attempt(activity: Activity, order: Order, scope: trio.CancelScope) ->
                 from tailrace.dask.joining import join
 
                 fields = await join(activity, order.to_join)
+            elif order.source_partition is not None:
+                from tailrace.dask.joining import read_file
+
+                fields = await activity.block(read_file, activity, order.commas_elsewhere)
             else:
                 fields = await attempts.attempt(activity)
     except BaseException as raised:
@@ -234,10 +237,10 @@ def _plan(packed: bytes, pipeline_id: str, is_partition: bool) -> Plan:
             f"This Dask worker has another version of {planned.call.name}(), or of what it calls, "
             "than the coordinator. Deploy the same code to both, and restart the workers."
         )
-    if is_partition and planned.rows:  # Gates judge the whole.
-        planned = replace(
-            planned, rows=replace(planned.rows, gates=dict.fromkeys(planned.rows.gates, ()))
-        )
+    if is_partition and planned.rows:
+        from tailrace.dask.joining import for_one_partition
+
+        planned = replace(planned, rows=for_one_partition(planned.rows))
     profile = Profile(assets=kit.assets)
     profile.execution = replace(kit.execution, executor="local", scheduler=None, workers=None)
     pipeline = PlannedStep(step=Step(id=pipeline_id, kind="pipeline"))
@@ -256,12 +259,5 @@ def _plan(packed: bytes, pipeline_id: str, is_partition: bool) -> Plan:
     )
 
 
-@lru_cache(maxsize=256)
 def _unpack(packed: bytes) -> Any:
-    try:
-        return packing.unpack(packed)
-    except (ImportError, AttributeError) as error:
-        raise ConfigurationError(
-            f"This Dask worker cannot load the step's code: {error}. Install the same code and "
-            "packages on the workers as on the coordinator, and restart them."
-        ) from None
+    return packing.unpack(packed, "Dask worker")

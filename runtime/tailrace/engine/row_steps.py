@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from hashlib import blake2b
+from operator import is_
 from pathlib import Path
 from typing import Any
 
@@ -35,12 +36,12 @@ async def attempt(activity: Activity) -> Fields:
         from tailrace.incremental import extracts
 
         return await activity.block(extracts.read, activity, work)
-    if planned.call is None:
-        return await activity.block(_read, activity)
     if work.engine == "pyspark":
         from tailrace.spark import steps
 
         return await steps.attempt(activity)
+    if planned.call is None:
+        return await activity.block(read, activity)
     session: Session = {}
     inputs = await activity.block(_inputs, activity.run, work, work.intakes, session)
     returned = await activity.call(planned.call, **inputs)
@@ -61,7 +62,7 @@ def _work(planned: PlannedStep) -> RowWork:
     return planned.rows
 
 
-def _read(activity: Activity) -> Fields:
+def read(activity: Activity) -> Fields:
     source = activity.run.assets.sources[activity.planned.step.asset or ""]
     ((name, contract),) = _work(activity.planned).outputs.items()
     version = source.version()  # First, so that a change during the read shows on resume.
@@ -74,7 +75,7 @@ def _inputs(run: Run, work: RowWork, intakes: Sequence[Intake], session: Session
     inputs: dict[str, Any] = dict.fromkeys(intake.name for intake in intakes)
     for intake in intakes:
         if intake.feeds:
-            frame, _ = _gather(run, intake)
+            frame, *_ = _gather(run, intake)
             wanted = work.annotations[intake.name]
             inputs[intake.name] = rows.to_engine(
                 frame, intake.contract, work.engine, wanted, session=session, name=intake.name
@@ -82,16 +83,19 @@ def _inputs(run: Run, work: RowWork, intakes: Sequence[Intake], session: Session
     return inputs
 
 
-def _gather(run: Run, intake: Intake) -> tuple[pl.LazyFrame, Path | None]:
-    """The rows of an input and, if they are exactly those of one checkpoint, that file."""
-    frames = []
-    for feed in intake.feeds:
-        file = run.checkpoints.fetch(run.passing.rows(feed.port)[0].path)
-        stored = rows.scan(file)
-        frames.append(rows.conform(stored, feed.contract, intake.contract))
-    if len(frames) > 1 or file.suffix == partitions.SUFFIX:
-        return pl.concat(frames), None
-    return frames[0], file if frames[0] is stored else None
+def _gather(run: Run, intake: Intake) -> tuple[pl.LazyFrame, Path | None, list[Path]]:
+    """The rows of an input, and the `file` and `parts` of a delivery of them."""
+    files = [run.checkpoints.fetch(run.passing.rows(feed.port)[0].path) for feed in intake.feeds]
+    stored = [*map(rows.scan, files)]
+    frames = [
+        rows.conform(frame, feed.contract, intake.contract)
+        for frame, feed in zip(stored, intake.feeds, strict=True)
+    ]
+    frame = frames[0] if len(frames) == 1 else pl.concat(frames)
+    if not all(map(is_, frames, stored)):
+        return frame, None, []
+    parts = [part for file in files for part in partitions.files_of(file)]
+    return frame, parts[0] if len(parts) == 1 else None, parts if parts != files else []
 
 
 def _check_returned(activity: Activity, returned: Any, session: Session) -> dict[str, Rows]:
@@ -179,12 +183,12 @@ async def _write(activity: Activity, load: PlannedStep, intake: Intake, key: str
 
 def _publish(activity: Activity, asset: str, intake: Intake, key: str, count: int) -> int:
     run = activity.run
-    frame, file = _gather(run, intake)
+    frame, file, parts = _gather(run, intake)
     if (latest := _latest_changes(run, asset, intake, frame)) is not None and len(latest) < count:
-        frame, file, count = latest.lazy(), None, len(latest)
+        frame, file, parts, count = latest.lazy(), None, [], len(latest)
     # With the start time, since another state folder may have seen the same run id.
     unique = blake2b(f"{key} {run.state.started.at}".encode(), digest_size=16).hexdigest()
-    with run.assets.sinks[asset].stage(Delivery(frame, file, unique)) as staged:
+    with run.assets.sinks[asset].stage(Delivery(frame, file, unique, parts)) as staged:
         activity.commit()
         with run.log.fence(run.state.run_id):
             staged.publish()

@@ -58,17 +58,22 @@ def unrevealed(options: Mapping[str, Any]) -> dict[str, Any]:
     return _with_parameters(given, dict.fromkeys(_unbound(given)))
 
 
+def revealed(name: str, options: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+    """An asset's options for one run."""
+    given = dict(replace_secrets(dict(options), Secret.reveal))
+    if _PLACEHOLDER.search(_path(given)):
+        given["path"] = _fill(name, _path(given), params)
+    where = f"The query of asset {name!r}"
+    return _with_parameters(given, {it: _param(params, it, where) for it in _unbound(given)})
+
+
 def bind(plan: Plan, params: Mapping[str, Any]) -> Bound:
     if not plan.profile.assets:
         return Bound(plan.graph, {}, {})
     from tailrace.assets import bind_sink, bind_source
 
     def options(name: str) -> dict[str, Any]:
-        given = dict(replace_secrets(dict(plan.profile.assets[name]), Secret.reveal))
-        if _PLACEHOLDER.search(_path(given)):
-            given["path"] = _fill(name, _path(given), params)
-        where = f"The query of asset {name!r}"
-        return _with_parameters(given, {it: _param(params, it, where) for it in _unbound(given)})
+        return revealed(name, plan.profile.assets[name], params)
 
     sources: dict[str, Source] = {}
     sinks: dict[str, Sink] = {}

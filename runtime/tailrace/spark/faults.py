@@ -71,7 +71,7 @@ def _holds(value: Column, check: Check, shape: Shape) -> Column:
             return _is_finite(value) & (f.abs(times - f.rint(times)) <= f.abs(times) * 1e-14)
         case "multiple_of":
             return value % check.value == 0
-    is_moment = shape.kind in ("date", "datetime")
+    is_moment = shape.kind in ("date", "datetime", "time")
     bound = literal(check.value, shape) if is_moment else f.lit(check.value)
     within: Column = COMPARISONS[check.test](value, bound)
     # To Spark, NaN is the greatest number.

@@ -5,6 +5,8 @@ A Spark step returns typed columns, so text is read only in its plain spellings.
 
 from __future__ import annotations
 
+from datetime import datetime
+from math import inf
 from typing import Any
 
 from pyspark.sql import Column
@@ -16,6 +18,7 @@ from tailrace.rows.reading import BOOLEANS, UUID, Unconvertible
 from tailrace_contracts import Column as Field
 from tailrace_contracts import Shape
 from tailrace_contracts.rules import MAX_DIGITS
+from tailrace_contracts.values import FLOAT_KEEPS_CENTS
 
 _PLAIN = {
     "int": t.LongType(),
@@ -28,7 +31,9 @@ _PLAIN = {
 _NUMBER = r"^[+-]?(?=\.?[0-9])([0-9]*)\.?([0-9]*)(?:[eE]([+-]?[0-9]{1,4}))?$"
 _DATE = "^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _MOMENT = _DATE + r"[T ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,6})?)?"
+_CLOCK = r"^[0-9]{2}:[0-9]{2}(:[0-5][0-9](\.[0-9]{1,6})?)?$"
 _OFFSET = "(Z|[+-][0-9]{2}(:?[0-9]{2})?)$"
+_OUT_OF_RANGE = "is not a datetime within the years 1 to 9999, both in UTC and in its zone"
 
 
 def type_of(shape: Shape) -> t.DataType:
@@ -40,7 +45,7 @@ def type_of(shape: Shape) -> t.DataType:
         return t.DecimalType(shape.digits.total, shape.digits.places)
     if shape.kind == "datetime":
         return t.TimestampType() if shape.zone else t.TimestampNTZType()
-    return _PLAIN[shape.kind]
+    return t.TimeType() if shape.kind == "time" else _PLAIN[shape.kind]
 
 
 def literal(value: Any, shape: Shape) -> Column:
@@ -66,6 +71,8 @@ def read(cells: Column, dtype: t.DataType, shape: Shape) -> Column:
         value = _from_text(cells, shape)
     else:
         value = _from_typed(cells, dtype, shape)
+    if shape.kind == "datetime":
+        value = _within_range(value, shape)
     return value if shape.choices is None else f.when(value.isin(*shape.choices), value)
 
 
@@ -87,11 +94,24 @@ def is_unread(cells: Column, dtype: t.DataType, shape: Shape) -> Column:
 
 
 def why_unread(cells: Column, dtype: t.DataType, shape: Shape) -> Column:
-    words = f.lit(wording.expectation(shape))
-    if shape.kind in ("int", "decimal") and isinstance(dtype, t.NumericType | t.StringType):
-        too_precise = _places(_as_number(cells)) > _decimal_type(shape).scale
-        return f.when(too_precise, wording.too_precise(shape)).otherwise(words)
-    return words
+    words, is_text = f.lit(wording.expectation(shape)), isinstance(dtype, t.StringType)
+    if shape.zone and not shape.needs_offset and is_text:
+        words = f.when(f.trim(cells).rlike("^(9999|0001)-"), _OUT_OF_RANGE).otherwise(words)
+    is_number = is_text or isinstance(dtype, t.NumericType)
+    match shape.kind:
+        case "int" | "decimal" if is_number:
+            too_precise = _places(_as_number(cells)) > _decimal_type(shape).scale
+        case "float" if is_number:
+            too_precise = _overfills_a_float(cells, shape)
+        case "time" | "datetime" if (is_text or _is_time(dtype)) and not shape.digits.rounding:
+            too_precise = cells.cast("string").rlike(r"[0-9]{2}\.[0-9]{6}0*[1-9]")
+        case _:
+            return words
+    return f.when(too_precise, wording.too_precise(shape)).otherwise(words)
+
+
+def _is_time(dtype: t.DataType) -> bool:
+    return type(dtype).__name__ == "TimeType"  # Older versions have no class for it.
 
 
 def _read_field(cells: Column, dtype: t.StructType, field: Field) -> Column:
@@ -109,18 +129,24 @@ def _field(cells: Column, dtype: t.StructType, field: Field) -> tuple[Column, t.
 
 def _from_text(cells: Column, shape: Shape) -> Column:
     text = f.trim(cells)
+    if shape.kind in ("time", "datetime"):
+        excess = "[0-9]+" if shape.digits.rounding else "0+(?![0-9])"
+        text = f.regexp_replace(text, rf"(\.[0-9]{{6}}){excess}", "$1")
     match shape.kind:
         case "str":
             return cells
         case "int" | "decimal":
             return _exact_number(cells, shape)
         case "float":
-            return _as_number(cells).try_cast("double")
+            number = _as_number(cells).try_cast("double")
+            return f.when((f.abs(number) < inf) & ~_overfills_a_float(cells, shape), number)
         case "bool":
             spellings = [spelling for spelling, truth in BOOLEANS.items() if truth]
             return f.when(f.lower(text).isin(*BOOLEANS), f.lower(text).isin(*spellings))
         case "date":
             return f.when(text.rlike(f"{_DATE}$"), text.try_cast("date"))
+        case "time":
+            return f.when(text.rlike(_CLOCK), text.try_cast(type_of(shape)))
         case "uuid":
             folded = f.lower(text)
             return f.when(folded.rlike(UUID), f.regexp_replace(folded, UUID, "$1-$2-$3-$4-$5"))
@@ -140,6 +166,8 @@ def _from_typed(cells: Column, dtype: t.DataType, shape: Shape) -> Column:
     match shape.kind, dtype:
         case ("int", t.IntegralType()) | ("float", t.FloatType()):
             return cells.cast(target)
+        case "time", _ if _is_time(dtype):
+            return _from_text(cells.cast("string"), shape)
         case "decimal", t.DecimalType():
             return _exact_number(cells, shape)
         case "datetime", t.TimestampNTZType():
@@ -149,7 +177,7 @@ def _from_typed(cells: Column, dtype: t.DataType, shape: Shape) -> Column:
         case _ if shape.strict:
             pass
         case "float", t.NumericType():
-            return cells.cast(target)
+            return f.when(~_overfills_a_float(cells, shape), cells.cast(target))
         case "int" | "decimal", t.NumericType():
             return _exact_number(cells, shape)
         case "bool", t.IntegralType():
@@ -175,6 +203,16 @@ def _in_zone(wall: Column, shape: Shape) -> Column:
     return f.when(once, f.concat(moment.cast("string"), f.lit("Z")).cast("timestamp"))
 
 
+def _within_range(moment: Column, shape: Shape) -> Column:
+    """Python must be able to hold it, both in UTC and in the column's zone."""
+    zones = ("UTC", shape.zone) if shape.zone else ("", "")
+    firsts, lasts = (
+        [f.lit(f"{wall} {zone}").cast(type_of(shape)) for zone in zones]
+        for wall in (datetime.min, datetime.max)
+    )
+    return f.when(moment.between(f.greatest(*firsts), f.least(*lasts)), moment)
+
+
 def _exact_number(cells: Column, shape: Shape) -> Column:
     """By way of text, where 0.1 is exactly a tenth."""
     text, target = _as_number(cells), _decimal_type(shape)
@@ -186,6 +224,24 @@ def _exact_number(cells: Column, shape: Shape) -> Column:
         even = f.bround(finer, target.scale).try_cast(target)
         value = f.when(_places(text) == target.scale + 1, even).otherwise(value)
     return value.try_cast(type_of(shape))
+
+
+def _overfills_a_float(cells: Column, shape: Shape) -> Column:
+    """Whether the nearest float differs in units or cents, and is not merely printed short."""
+    if shape.digits.rounding:
+        return f.lit(False)
+    text, wide = f.trim(cells.cast("string")), t.DecimalType(MAX_DIGITS, 9)
+    written, nearest = text.try_cast(wide), cells.try_cast("double")
+    # In two halves, since Spark would take a float's digits from how it prints.
+    high = (nearest / 2**32).try_cast("long")
+    low = (nearest - high.cast("double") * 2**32).cast(t.DecimalType(20, 9))
+    is_close = f.abs(written - high.cast(t.DecimalType(19, 0)) * 2**32 - low) * 200 < 1
+    may_be_id = (f.abs(nearest) < float(2**64)) & ~text.rlike(r"\.0*[1-9]")
+    is_printed = (written == nearest.try_cast(wide)) | text.rlike(r"^[+-]?[0-9]{1,15}0*(\.0*)?$")
+    is_kept = f.coalesce(is_close | (~may_be_id & is_printed), f.lit(False))
+    # An exponent says that the number is approximate.
+    is_suspect = (f.abs(nearest) >= FLOAT_KEEPS_CENTS) & text.rlike(r"^[+-]?[0-9]+\.?[0-9]*$")
+    return f.when(is_suspect, ~is_kept).otherwise(False)
 
 
 def _as_number(cells: Column) -> Column:

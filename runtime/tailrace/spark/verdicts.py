@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import reduce
 from operator import and_, or_
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from tailrace.spark.faults import breaches, with_condition
 from tailrace_contracts import Contract, rejects_contract
 from tailrace_contracts.model import duplicate_code
 
+REPEATS = f"{PREFIX}repeats"
 _BAD = f"{PREFIX}bad"
 _WHERE = "The data"
 _AS_JSON = {"ignoreNullFields": "false"}
@@ -102,19 +104,27 @@ class Verdicts:
             self._add(rule.code, ~column(holds), wording.broken(rule))
         bad = reduce(or_, (fault.applies for fault in self._faults), f.lit(False))
         frame = frame.withColumn(_BAD, f.coalesce(bad, f.lit(False)))
+        # A row that is rejected anyway must not use up a key.
+        frame = with_repeats(frame, self._contract.unique, ~column(_BAD))
         for number, names in enumerate(self._contract.unique):
-            # A row that is rejected anyway must not use up a key.
-            competes = reduce(and_, (column(name).isNotNull() for name in names), ~column(_BAD))
-            alone = f.when(~competes, column(ROW))  # Or all such rows would go to one executor.
-            first = f.min(ROW).over(Window.partitionBy(alone, *map(column, names)))
-            repeats = f"{PREFIX}repeats {number}"
-            frame = frame.withColumn(repeats, column(ROW) > first)
-            frame = frame.withColumn(_BAD, column(_BAD) | column(repeats))
-            self._add(duplicate_code(names), column(repeats), wording.repeated(names))
-        return frame
+            self._add(duplicate_code(names), column(REPEATS) == number, wording.repeated(names))
+        return frame.withColumn(_BAD, column(_BAD) | column(REPEATS).isNotNull())
 
     def _add(self, code: str, applies: Column, words: str) -> None:
         self._faults.append(Fault(code, applies, f.lit(words)))
+
+
+def with_repeats(frame: DataFrame, keys: Sequence[Sequence[str]], competes: Column) -> DataFrame:
+    """Add `REPEATS`: the number of the first key that a row shares with one of a lower `ROW`."""
+    frame = frame.withColumn(REPEATS, f.lit(None).cast("int"))
+    for number, names in enumerate(keys):
+        has_key = reduce(and_, (column(name).isNotNull() for name in names))
+        is_out = ~(competes & has_key & column(REPEATS).isNull())
+        alone = f.when(is_out, column(ROW))  # Or all such rows would go to one executor.
+        first = f.min(ROW).over(Window.partitionBy(alone, *map(column, names)))
+        repeats = f.when(column(ROW) > first, number).otherwise(column(REPEATS))
+        frame = frame.withColumn(REPEATS, repeats)
+    return frame
 
 
 def numbered(frame: DataFrame) -> DataFrame:

@@ -48,6 +48,11 @@ class LocalFileSink(FileSink):
 
 class LocalFolderSink(FileSink):
     @property
+    def takes_parts(self) -> bool:
+        is_plain = not self.options.partition_by and self.write_mode != "merge"
+        return is_plain and self.codec.suffix == ".parquet"
+
+    @property
     def caveat(self) -> str | None:
         if disk.CAN_EXCHANGE or (not self.options.partition_by and self.options.needs_marker):
             return None
@@ -86,7 +91,7 @@ class LocalFolderSink(FileSink):
             workspace.write_receipts(folder.delivered)  # The names that prove these are going.
         names = [*replaced, *parts]
         is_flat = all("/" not in name and name.endswith(self.codec.suffix) for name in names)
-        if target.exists() and is_flat and len(replaced) <= 1:
+        if target.exists() and is_flat and len(parts) == 1 and len(replaced) <= 1:
             # Under the old part's name, a reader that has listed the folder still finds its file.
             [staged] = parts.values()
             disk.replace(staged, target / names[0])

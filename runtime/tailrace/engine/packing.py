@@ -1,4 +1,4 @@
-"""Sends code to workers with cloudpickle, as Dask itself does. None of it is ever stored.
+"""Sends code to workers with cloudpickle, as Dask and Spark do. None of it is ever stored.
 
 What a worker could import travels as its name, and the rest whole. cloudpickle needs help with
 functions that hide behind a node, and with Structs, whose fields cannot be added after the fact.
@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache, partial, reduce
+from functools import cache, lru_cache, partial, reduce
 from importlib import import_module
 from pathlib import Path
 from types import FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
@@ -23,6 +23,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import cloudpickle
 import msgspec
 
+from tailrace.errors import ConfigurationError
 from tailrace.plan.origin import module_name
 from tailrace.plan.reach import Reach
 
@@ -44,7 +45,19 @@ def pack(thing: object) -> bytes:
     return pickle.dumps((sorted(packer.folders), script, file.getvalue()))
 
 
-def unpack(packed: bytes) -> Any:
+@lru_cache(maxsize=256)
+def unpack(packed: bytes, worker: str) -> Any:
+    """`worker` is what the engine calls this process."""
+    try:
+        return _unpack(packed)
+    except (ImportError, AttributeError) as error:
+        raise ConfigurationError(
+            f"This {worker} cannot load the step's code: {error}. Install the same code and "
+            "packages on every machine, and restart the workers."
+        ) from None
+
+
+def _unpack(packed: bytes) -> Any:
     folders, script, payload = pickle.loads(packed)
     sys.path += [folder for folder in folders if folder not in sys.path and Path(folder).is_dir()]
     unpacker = pickle.Unpickler(io.BytesIO(payload))
