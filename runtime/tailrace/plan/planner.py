@@ -228,8 +228,10 @@ class _Planner:
         planned: Callbacks = {}
         for hook in HOOKS[kind].names:
             for given in listed(hooks.get(hook)):
+                from tailrace.plan.callbacks import plan_callback
+
                 with self.problems.noted(Code.BAD_CALLBACK, step_id=step, hook=hook):
-                    one = calls.plan_callback(given, kind, hook, self.catalogue, self.execution)
+                    one = plan_callback(given, kind, hook, self.catalogue, self.execution)
                     planned[hook] = (*planned.get(hook, ()), one)
                     self.calls[one.call] = None
         return planned

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections.abc
 import contextlib
-import pkgutil
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from operator import methodcaller
@@ -276,6 +275,8 @@ def _instantiate(name: str, provider: type[ResourceProvider]) -> ResourceProvide
 
 
 def _import(name: str, provider: str) -> object:
+    from pkgutil import resolve_name
+
     from tailrace.providers import BUILT_IN
 
     path = BUILT_IN.get(provider, provider)
@@ -289,7 +290,7 @@ def _import(name: str, provider: str) -> object:
             raise Problem(Code.BAD_RESOURCE, message, remedy, resource=name)
         path = installed[provider]
     try:
-        return pkgutil.resolve_name(path)
+        return resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         message = f"The provider {provider!r} of resource {name!r} cannot be imported: {error}"
         raise Problem(Code.BAD_RESOURCE, message, resource=name) from None
