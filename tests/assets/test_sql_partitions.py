@@ -7,6 +7,7 @@ import pytest
 
 from assets.helpers import Person, people, read, write
 from assets.test_sql import rows, run, table
+from tailrace import Data, Extract, Load, Pipeline, Profile
 from tailrace.assets import Delivery, bind_sink
 from tailrace.errors import PermanentError
 
@@ -61,3 +62,22 @@ def test_no_rows_empty_the_part_that_is_named(database_url):
     write(table(database_url), people(1, 5))
     write(part(database_url, where="id < :n", parameters={"n": 3}), people(1).clear())
     assert rows(database_url) == [(5, "x")]
+
+
+def test_a_backfill_empties_a_day_that_now_has_no_rows(database_url, tmp_path):
+    class Sale(Data):
+        id: int
+        day: date
+
+    class Daily(Pipeline):
+        raw = Extract[Sale](asset="in")
+        saved = Load(input=raw.valid, asset="out")
+
+    source = {"plugin": "csv", "path": tmp_path / "{day}.csv"}
+    profile = Profile(assets={"in": source, "out": part(database_url, where="day = :day")})
+    for name, first in (("first", "1,2026-01-01\n"), ("second", "")):
+        (tmp_path / "2026-01-01.csv").write_text(f"id,day\n{first}")
+        (tmp_path / "2026-01-02.csv").write_text("id,day\n2,2026-01-02\n")
+        Daily.backfill({"day": "2026-01-01..2026-01-02"}, profile, name=name)
+        assert len(run(database_url, "SELECT id FROM people")) == 1 + bool(first)
+    assert run(database_url, "SELECT id FROM people") == [(2,)]

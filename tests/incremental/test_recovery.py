@@ -222,3 +222,14 @@ def test_resuming_a_query_says_to_start_the_stream():
         query = runtime.stream(sales(FILES), until_idle=True).query
         with pytest.raises(RunRefused, match="Start the stream again"):
             runtime.resume(query.run_id, sales(FILES))
+
+
+@pytest.mark.parametrize("changed", ["contract", "destination"])
+def test_a_run_that_holds_a_cursor_is_not_told_to_use_another_id(changed):
+    fail_half_way("at")
+    pipeline = sales("at", Positive if changed == "contract" else Sale)
+    moved = profile(out={"path": "elsewhere/"}) if changed == "destination" else profile()
+    for run_id in ("r", "other"):
+        with pytest.raises(RunRefused, match="--reset default/raw`") as refusal:
+            pipeline.run(moved, run_id=run_id)
+        assert "another run id" not in str(refusal.value)

@@ -36,7 +36,7 @@ def step_ids(plan: Plan, given: Iterable[str] | None, option: str) -> tuple[str,
         if option == "assume_done" and plan.by_id[step_id].kind not in ("node", "load"):
             raise ConfigurationError(
                 f"Step {step_id!r} cannot be assumed done, since later steps need what it gives. "
-                "Use `rerun`, or another run id."
+                "Use `rerun`."
             )
     return names
 

@@ -1,6 +1,7 @@
 """Decides whether an id that is run again resumes, is answered from the log, or is refused."""
 
 from collections.abc import Mapping, Sequence
+from shlex import quote
 from typing import Any
 
 from tailrace.core import events as e
@@ -78,7 +79,7 @@ def _resume(admission: Admission, events: list[e.Event], value: Any, cancel: str
     if not cancel:
         # A load that was given no rows has no effect to repeat.
         empty = [it for it in unwritten if (task := state.tasks.get((it, ()))) and task.result]
-        refuse_unsafe(state, assets.graph, stale, decisions, harmless=empty)
+        refuse_unsafe(state, assets.graph, stale, decisions, lambda: _way_out(admission), empty)
         if holds:
             holds.limit_rereading(state, events, admission.checkpoints, stale, assume_done)
     resumed = stamps.run_resumed(
@@ -107,9 +108,25 @@ def _refuse_other_work(
             change = f" ({recorded[what]}, not {given})" if what.startswith("dest") else ""
             raise RunRefused(
                 f"Run {admission.run_id!r} was started with a different {what}{change}. Give the "
-                "same one to resume it, or use another run id."
+                f"same one to resume it. {_way_out(admission)}"
             )
     return assets
+
+
+def _way_out(admission: Admission) -> str:
+    """How to go on without this run."""
+    from tailrace.incremental.holds import is_needed
+    from tailrace.incremental.marks import list_cursors
+
+    log, run_id, pipeline_id = admission.log, admission.run_id, admission.plan.id
+    held = [it.name for it in list_cursors(log, pipeline_id) if it.held_by == run_id]
+    if held and (admission.is_picked or is_needed(log, log.read(run_id))):
+        resets = (f"`tailrace cursors {quote(pipeline_id)} --reset {quote(it)}`" for it in held)
+        return (
+            "It holds a cursor, so no other run can take its place. To give it up, and have the "
+            f"next run read everything again: {' and '.join(resets)}."
+        )
+    return "Or give the backfill a new name." if admission.is_picked else "Or use another run id."
 
 
 def _unwritten_loads(state: State, events: Sequence[e.Event]) -> set[str]:

@@ -1,6 +1,6 @@
 """Finds what has spoilt finished steps since they ran, and what it is not safe to do again."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from shlex import quote
 from typing import NamedTuple
 
@@ -54,6 +54,7 @@ def refuse_unsafe(
     graph: Graph,
     stale: Mapping[str, str],
     decisions: Decisions,
+    way_out: Callable[[], str],
     harmless: Collection[str] = (),
 ) -> None:
     """Unless the user has decided, nothing that may have had its effect is given another."""
@@ -81,7 +82,7 @@ def refuse_unsafe(
         ways.append("To keep the items that succeeded and run the others, give both.")
     faults = ";\n".join(fault for fault, _, _ in dangers)
     heading = f"Run {state.run_id!r} cannot be resumed: {faults}. Check what it did."
-    raise RunRefused("\n".join([heading, *ways, "Or use another run id."]))
+    raise RunRefused("\n".join([heading, *ways, way_out()]))
 
 
 def _dangers(

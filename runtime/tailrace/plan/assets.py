@@ -111,7 +111,7 @@ def _path(options: Mapping[str, Any]) -> str:
 
 def _unbound(options: Mapping[str, Any]) -> list[str]:
     """The `:names` in a query to which its own 'parameters' give no value."""
-    query, bound = options.get("query"), options.get("parameters") or {}
+    query, bound = options.get("query") or options.get("where"), options.get("parameters") or {}
     if options.get("plugin") != "sql" or not isinstance(query, str):
         return []
     from tailrace.assets.sql.source import names_in
