@@ -1,37 +1,51 @@
 """Costly work on text, done once for each distinct cell."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
 
 import polars as pl
 
 _REMEMBERED_BYTES = 1 << 18  # Enough for the days of fifty years.
 
 
-def per_distinct(text: pl.Expr, work: Callable[[pl.Expr], pl.Expr], dtype: pl.DataType) -> pl.Expr:
-    """`work(text)`, where a null gives a null. It must judge each cell alone.
+def per_distinct(
+    text: pl.Expr, dtype: pl.DataType, work: Callable[..., pl.Expr], *arguments: Hashable
+) -> pl.Expr:
+    """`work(text, *arguments)`, where a null gives a null. It must judge each cell alone.
 
     The query sees one small node. `work` is not even called until a cell needs it, so tidy data
-    does not pay for planning it either.
+    does not pay for planning it either, and the batches of a stream pay once between them.
     """
-    result = cache(lambda: work(pl.col("text")).cast(dtype).alias("result"))
-    remembered: pl.DataFrame | None = None  # Threads may race to set it, and any winner will do.
+    return text.map_batches(partial(_look_up, dtype, work, arguments), dtype, is_elementwise=True)
 
-    def learn(cells: pl.Series) -> pl.DataFrame:
+
+def _look_up(
+    dtype: pl.DataType, work: Callable[..., pl.Expr], arguments: tuple[Hashable], cells: pl.Series
+) -> pl.Series:
+    if cells.null_count() == len(cells):
+        return pl.Series(dtype=dtype).clear(len(cells))
+    return _memory(dtype, work, *arguments).results(cells)
+
+
+class _Memory:
+    def __init__(self, dtype: pl.DataType, work: Callable[..., pl.Expr], *arguments: Hashable):
+        self._dtype = dtype
+        self._result = work(pl.col("text"), *arguments).cast(dtype).alias("result")
+        self._known: pl.DataFrame | None = None  # Threads may race to set it. Any winner will do.
+
+    def results(self, cells: pl.Series) -> pl.Series:
+        known, distinct = self._known, cells.drop_nulls().unique()
+        if known is None:
+            known = self._learn(distinct)
+        elif len(fresh := distinct.filter(~distinct.is_in(known["text"].implode()))):
+            known = pl.concat([known, self._learn(fresh)], rechunk=True)
+        self._known = known if known.estimated_size() <= _REMEMBERED_BYTES else None
+        return cells.replace_strict(known["text"], known["result"], return_dtype=self._dtype)
+
+    def _learn(self, cells: pl.Series) -> pl.DataFrame:
         # Copy the text, or each cell keeps its whole batch in memory.
-        fresh = cells.to_frame("text").lazy().with_columns(pl.col("text") + "", result())
+        fresh = cells.to_frame("text").lazy().with_columns(pl.col("text") + "", self._result)
         return fresh.collect(engine="in-memory")
 
-    def apply(cells: pl.Series) -> pl.Series:
-        nonlocal remembered
-        if cells.null_count() == len(cells):
-            return pl.Series(dtype=dtype).clear(len(cells))
-        known, distinct = remembered, cells.unique()
-        if known is None:
-            known = learn(distinct.drop_nulls())
-        elif len(fresh := distinct.filter(~distinct.is_in(known["text"].implode()))):
-            known = pl.concat([known, learn(fresh)], rechunk=True)
-        remembered = known if known.estimated_size() <= _REMEMBERED_BYTES else None
-        return cells.replace_strict(known["text"], known["result"], return_dtype=dtype)
 
-    return text.map_batches(apply, dtype, is_elementwise=True)
+_memory = lru_cache(maxsize=32)(_Memory)

@@ -157,7 +157,7 @@ def _any_datetime(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
     parts = rf"^(.+?)(?:[Tt,\s]+({_CLOCK})\s?({_OFFSET})?)?\s*$"
     day, clock, offset = (text.str.extract(parts, number) for number in (1, 2, 3))
     iso = pl.concat_str(
-        per_distinct(day, lambda it: date_thoroughly(it, notation), pl.Date()).cast(pl.String),
+        per_distinct(day, pl.Date(), date_thoroughly, notation).cast(pl.String),
         time_thoroughly(clock.fill_null("0:00"), shape).dt.to_string("T%H:%M:%S%.f"),
         offset.fill_null("").str.replace("z|UTC|GMT", "Z"),
     )

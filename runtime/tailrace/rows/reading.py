@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import polars as pl
+from msgspec.structs import replace
 
 from tailrace.assets.base import Notation
 from tailrace.rows import moments, numbers, wording
@@ -85,9 +86,6 @@ def is_unread(
 def why_unread(
     cells: pl.Expr, dtype: pl.DataType, column: Column, notation: Notation | None
 ) -> pl.Expr:
-    def explain(text: pl.Expr) -> pl.Expr:
-        return pl.lit(f"{column.name} ") + _diagnosis(text, dtype, column.shape, notation)
-
     plainly = pl.lit(f"{column.name} {wording.expectation(column.shape)}")
     if column.shape.kind in ("time", "datetime") and moments.has_nanoseconds(dtype):
         is_cut = moments.in_microseconds(cells, dtype, column.shape).is_null()
@@ -95,7 +93,14 @@ def why_unread(
         return pl.when(is_cut).then(too_fine).otherwise(plainly)
     if not (is_text(dtype) or dtype.is_numeric()):
         return plainly
-    return per_distinct(cells.cast(pl.String), explain, pl.String()).fill_null(plainly)
+    text, shape = cells.cast(pl.String), _of_one_cell(column.shape)
+    words = per_distinct(text, pl.String(), _diagnosis, dtype, shape, notation)
+    return (pl.lit(f"{column.name} ") + words).fill_null(plainly)
+
+
+def _of_one_cell(shape: Shape) -> Shape:
+    """Without what has no bearing on reading a cell, so that columns share what is learnt."""
+    return replace(shape, checks=(), python_type=None, item=None, fields=())
 
 
 def _diagnosis(
@@ -144,50 +149,50 @@ def _diagnosis(
 
 def _text(text: pl.Expr, shape: Shape, notation: Notation) -> Reading:
     def in_two_steps(
-        quick: pl.Expr,
-        thoroughly: Callable[[pl.Expr], pl.Expr],
-        is_sound: Callable[[pl.Expr], pl.Expr] = pl.Expr.is_not_null,
+        quick: pl.Expr, is_sound: Callable[[pl.Expr], pl.Expr] = pl.Expr.is_not_null
     ) -> Reading:
         def finish(value: pl.Expr) -> pl.Expr:
             needed = ~is_sound(value).fill_null(False) & text.is_not_null()
-            thorough = per_distinct(text, thoroughly, dtype_of(shape))
-            return pl.when(needed).then(thorough).otherwise(value)
+            read = per_distinct(text, dtype_of(shape), _thoroughly, _of_one_cell(shape), notation)
+            return pl.when(needed).then(read).otherwise(value)
 
         return Reading(quick, finish)
 
     match shape.kind:
-        case "int" | "float" | "decimal":
-            return in_two_steps(
-                numbers.quickly(text, shape, notation),
-                lambda it: numbers.thoroughly(it, shape, notation),
-                numbers.is_modest if shape.kind == "float" else pl.Expr.is_not_null,
-            )
+        case "int" | "decimal":
+            return in_two_steps(numbers.quickly(text, shape, notation))
+        case "float":
+            return in_two_steps(numbers.quickly(text, shape, notation), numbers.is_modest)
         case "date":
-            return in_two_steps(
-                moments.date_quickly(text, notation),
-                lambda it: moments.date_thoroughly(it, notation),
-                moments.is_plausible,
-            )
+            return in_two_steps(moments.date_quickly(text, notation), moments.is_plausible)
         case "time":
-            return in_two_steps(
-                moments.time_quickly(text), lambda it: moments.time_thoroughly(it, shape)
-            )
+            return in_two_steps(moments.time_quickly(text))
         case "datetime":
             return in_two_steps(
                 moments.datetime_quickly(text, shape, notation),
-                lambda it: moments.datetime_thoroughly(it, shape, notation),
                 lambda it: moments.is_plausible_datetime(it, shape),
             )
         case "bool":
-            return in_two_steps(_boolean(text), lambda it: _boolean(_folded(it)))
+            return in_two_steps(_boolean(text))
         case "uuid":
             canonical = text.str.contains("^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
-            return in_two_steps(pl.when(canonical).then(text), _dashed)
+            return in_two_steps(pl.when(canonical).then(text))
     return Reading(text)
 
 
-def _dashed(text: pl.Expr) -> pl.Expr:
-    return _folded(text).str.extract(UUID, 0).str.replace(UUID, "$1-$2-$3-$4-$5")
+def _thoroughly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
+    match shape.kind:
+        case "date":
+            return moments.date_thoroughly(text, notation)
+        case "time":
+            return moments.time_thoroughly(text, shape)
+        case "datetime":
+            return moments.datetime_thoroughly(text, shape, notation)
+        case "bool":
+            return _boolean(_folded(text))
+        case "uuid":
+            return _folded(text).str.extract(UUID, 0).str.replace(UUID, "$1-$2-$3-$4-$5")
+    return numbers.thoroughly(text, shape, notation)
 
 
 def _folded(text: pl.Expr) -> pl.Expr:

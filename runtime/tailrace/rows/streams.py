@@ -1,17 +1,23 @@
 """Lazy frames over batches that pass through Python."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from queue import Queue
 from threading import Thread
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import polars as pl
 from polars.io.plugins import register_io_source
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 # Sharing a subexpression lifts it out of its `when` branch, and then every row pays for it.
 KEEP_BRANCHES = pl.QueryOptFlags(comm_subexpr_elim=False)
 _BATCH_BYTES = 4 << 20  # Smaller ones are gathered, as each costs a round through Python.
 _MOST_PIECES = 32  # A few rows can keep the text of their whole batch in memory.
+_MOST_THREADS = 4  # Each holds a batch in memory.
 
 
 def frame_of(batches: Callable[[], Iterator[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:
@@ -30,6 +36,21 @@ def frame_of(batches: Callable[[], Iterator[pl.DataFrame]], schema: pl.Schema) -
                 return
 
     return register_io_source(source, schema=schema)
+
+
+def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Like `map`, but threads work on the next few items while the caller has the last."""
+    threads = min(pl.thread_pool_size(), _MOST_THREADS)
+    pool, begun = ThreadPoolExecutor(threads, "tailrace-reader"), deque[Future[R]]()
+    try:
+        for item in items:
+            begun.append(pool.submit(work, item))
+            if len(begun) > threads:
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # One of its threads may be collecting this.
 
 
 class Branch(NamedTuple):
@@ -60,6 +81,8 @@ def fork(frame: pl.LazyFrame, *branches: Branch) -> None:
             follower.finish()
     finally:
         for follower in followers:
+            follower.close()
+        for follower in followers:
             follower.join()
     for follower in followers:
         if follower.error:
@@ -67,7 +90,7 @@ def fork(frame: pl.LazyFrame, *branches: Branch) -> None:
 
 
 class _Follower:
-    """Gathers a branch's rows. Once they are many, it runs the branch in a thread."""
+    """Gathers a branch's rows. Once they are many or all, it runs the branch in a thread."""
 
     def __init__(self, branch: Branch, nothing: pl.DataFrame) -> None:
         self.error: BaseException | None = None
@@ -87,23 +110,27 @@ class _Follower:
 
     def go_on(self) -> None:
         if self._thread is None:
-            frame = frame_of(self._batches, self._nothing.schema)
-            self._thread = Thread(target=self._run, args=(frame,), daemon=True)
-            self._thread.start()
+            self._start(frame_of(self._batches, self._nothing.schema))
         if self.is_full:
             self._queue.put(self._gathered)
             self._gathered = self._nothing
 
     def finish(self) -> None:
         if self._thread is None:
-            self._branch.run(self._gathered.lazy())
+            self._start(self._gathered.lazy())
         elif self._gathered.height:
             self._queue.put(self._gathered)
 
+    def close(self) -> None:
+        self._queue.put(None)
+
     def join(self) -> None:
         if self._thread:
-            self._queue.put(None)
             self._thread.join()
+
+    def _start(self, frame: pl.LazyFrame) -> None:
+        self._thread = Thread(target=self._run, args=(frame,), daemon=True)
+        self._thread.start()
 
     def _run(self, frame: pl.LazyFrame) -> None:
         try:

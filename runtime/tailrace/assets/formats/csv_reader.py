@@ -17,9 +17,11 @@ from tailrace.assets.formats.table import HEADER_ROWS, Header, Table, find_heade
 from tailrace.assets.formats.text import MAX_ROW_BYTES, TextFile, end_of_lines
 from tailrace.rows.dtypes import json_of
 from tailrace.rows.reserved import FAULT, RAW, ROW
+from tailrace.rows.streams import ahead
 from tailrace_contracts import Contract, ContractError
 
 FORMULA = r"'*[-=+@\t\r]"  # What makes a spreadsheet compute a cell, behind any earlier escapes.
+_SEARCHED_BYTES = 4 << 20
 _OPEN_QUOTE = r' *"(?:[^"]|"")*'
 _DECIMAL_COMMA = re.compile(rb",(?<=[0-9],)(?:[0-9]{1,2}(?![0-9])|[0-9]{4})")
 _QUOTED_DECIMAL_COMMA = re.compile(rb'"-?[0-9.]+,(?:[0-9]{1,2}|[0-9]{4,})"')
@@ -67,20 +69,16 @@ class CsvReader:
         self._quotes_all = has_header and written["quoted"].all()
 
     def batches(self) -> Iterator[pl.DataFrame]:
-        row, rest, skip = self._header_row + 1, b"", self._preamble_bytes
-        for block in chain(self._file.blocks(), [None]):
-            if block is None:
-                lines, rest = rest and _terminated(rest), b""
-            else:
-                block, skip = block[skip:], max(0, skip - len(block))
-                lines, rest = _whole_rows(rest + block)
-            if lines:
+        row, rest = self._header_row + 1, b""  # The rest is a row whose quote is still open.
+        for lines, cells in ahead(lambda it: (it, self._parse_quickly(it)), self._lines()):
+            if rest:
+                lines, rest = rest + lines, b""
                 cells = self._parse_quickly(lines)
-                if cells is None:
-                    cells, used = self._parse_carefully(lines, row)
-                    rest = lines[used:] + rest
-                yield self._finish(cells, row)
-                row += cells.height
+            if cells is None:
+                cells, used = self._parse_carefully(lines, row)
+                rest = lines[used:]
+            yield self._finish(cells, row)
+            row += cells.height
             if len(rest) > MAX_ROW_BYTES:
                 raise self._file.too_long(row, "Look there for a quote that is never closed.")
         if rest:
@@ -88,6 +86,19 @@ class CsvReader:
                 f"Row {row:,} of {self._file.path} opens a quote that is never closed. Close it, "
                 "or check whether the file was cut short."
             )
+
+    def _lines(self) -> Iterator[bytes]:
+        """All below the header, cut where rows seem to end."""
+        rest, skip = b"", self._preamble_bytes
+        for block in self._file.blocks():
+            block, skip = block[skip:], max(0, skip - len(block))
+            lines, rest = _whole_rows(rest + block)
+            if lines:
+                yield lines
+            if len(rest) > MAX_ROW_BYTES:  # Enough to be refused, with the number of its row.
+                break
+        if rest:
+            yield _terminated(rest)
 
     def has_doubtful_points(self) -> bool:
         """Whether some number is like 1.500, and none has a point that must mark decimals."""
@@ -122,6 +133,8 @@ class CsvReader:
         return _terminated(head)
 
     def _parse_quickly(self, lines: bytes) -> pl.DataFrame | None:
+        if len(lines) > MAX_ROW_BYTES:
+            return None
         has_quotes = b'"' in lines
         try:
             if (has_quotes or b"\r" in lines) and _as_text(lines).str.contains(
@@ -224,7 +237,8 @@ class CsvReader:
         if self._header_row:
             cells = self._table.with_repeated_headers_marked(cells)
         for name in self._table.text_names:
-            if self._unescape and cells[name].str.starts_with("'").any():
+            # Comparing is the quicker way to see that no cell starts with an apostrophe.
+            if self._unescape and (cells[name] < "(").any():
                 _swap(cells, cells[name].str.replace(f"^'({FORMULA})", "$1"))
             if self._quotes_all:
                 _swap(cells, cells[name].replace("", None))
@@ -263,7 +277,7 @@ def _whole_rows(data: bytes) -> tuple[bytes, bytes]:
 
 def has_decimal_commas(file: TextFile, separator: str) -> bool:
     """Whether some number shows that in this file a point may mark thousands."""
-    with closing(file.blocks()) as blocks:
+    with closing(file.blocks(_SEARCHED_BYTES)) as blocks:
         first = next(blocks, b"")
         # These two are too rare, and too slow to find, to be worth a pass over a large file.
         if _DOTTED_MILLIONS.search(first) or _QUOTED_DECIMAL_COMMA.search(first):

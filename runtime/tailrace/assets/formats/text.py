@@ -9,7 +9,7 @@ from pathlib import Path
 from tailrace.assets.formats.base import open_bytes
 from tailrace_contracts import ContractError
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 8 << 20
 MAX_ROW_BYTES = 16 << 20
 # The rest are too like one another to be told apart for sure, so they must be declared.
 _UNDECLARED = (

@@ -8,7 +8,8 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 from tailrace.assets.base import FileInfo, Scan, Source, Tail
 from tailrace.assets.codec import Codec
