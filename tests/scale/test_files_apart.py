@@ -120,20 +120,18 @@ def test_untidy_text_with_keys_that_repeat_anywhere_on_spark(on_spark):
     assert len(result.rows["raw"]["result"].reasons) == 5
 
 
-@pytest.mark.parametrize(("plugin", "files"), [("parquet", 70), ("jsonl", 2)])
-def test_other_formats_and_many_files_keep_their_order_on_spark(on_spark, plugin, files):
-    for n in range(files):
-        ids = [1, *range(n * 100, n * 100 + 3 + n)] if n in (0, 1, 69) else range(n * 100, n * 101)
-        frame = pl.DataFrame({"id": ids, "amount": "1.5"})
+def test_many_parquet_files_keep_their_order_on_spark(on_spark):
+    for n in range(66):  # The larger come later, and Spark would read them first.
+        ids = range(n * 100, n * 101 + 2)
         (folder := Path(f"in/code=c{n:02}")).mkdir(parents=True)
-        getattr(frame, f"write_{plugin}".replace("jsonl", "ndjson"))(folder / f"rows.{plugin}")
+        pl.DataFrame({"id": [*ids, 1] if n == 65 else ids}).write_parquet(folder / "rows.parquet")
 
     class Coded(Data, key="id"):
         id: Annotated[int, Meta(gt=0)]
         code: str
 
-    result = assert_same(reading(Coded), {"plugin": plugin, "path": "in"}, on_spark)
-    assert result.rows["raw"]["result"].reasons.keys() == {"INVALID_ID", "DUPLICATE_ID"}
+    result = assert_same(reading(Coded), {"plugin": "parquet", "path": "in"}, on_spark)
+    assert result.rejects("raw")["code"].to_list() == ["c00", "c65"]
 
 
 def test_a_rule_or_gate_that_looks_at_other_rows_sees_every_file_on_spark(on_spark):

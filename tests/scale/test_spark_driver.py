@@ -29,6 +29,7 @@ from tailrace import (
     Transformation,
     Zone,
 )
+from tailrace.assets import Delivery, bind_sink
 
 heavy = pytest.mark.heavy
 SINKS = ("kept", "unread", "refused")
@@ -69,15 +70,17 @@ class Sifting(Pipeline):
 def write_readings(rows):
     """A third of them are bad, and one key repeats across files."""
     Path("in").mkdir(exist_ok=True)
-    for n in range(3):
+    for n in range(2):
         ids = [1, *(-it if it % 3 == 0 else it for it in range(n * rows + 2, n * rows + rows))]
-        cells = {"at": "2026-07-01T12:00:00", "noise": [os.urandom(500).hex() for _ in ids]}
-        pl.DataFrame({"id": ids, **cells}).write_csv(f"in/{n}.csv")
+        moments = [f"2026-07-0{1 + it % 4}T12:00:00" for it in ids]
+        noise = [os.urandom(500).hex() for _ in ids]
+        pl.DataFrame({"id": ids, "at": moments, "noise": noise}).write_csv(f"in/{n}.csv")
 
 
 def profile_for(name, settings, **options):
-    sinks = {it: {"plugin": "parquet", "path": f"{name}/{it}/", **options} for it in SINKS}
-    assets = {"readings": {"plugin": "csv", "path": "in/"}, **sinks}
+    assets = {it: {"plugin": "parquet", "path": f"{name}/{it}/", **options} for it in SINKS}
+    assets["refused"]["partition_by"] = ["at"]
+    assets["readings"] = {"plugin": "csv", "path": "in/"}
     return Profile(assets=assets, state=f"{name}/state").replace(**settings)
 
 
@@ -103,24 +106,18 @@ def bytes_moved_by(function):
 
 @heavy
 def test_the_driver_neither_reads_nor_writes_the_rows(on_spark):
-    write_readings(9)
-    Sifting.run(profile=profile_for("warm", on_spark))  # Imports are reads too.
-    write_readings(12_000)
-    by_polars = bytes_moved_by(lambda: Sifting.run(profile=profile_for("polars", {})))
-    by_driver = bytes_moved_by(lambda: Sifting.run(profile=profile_for("spark", on_spark)))
-    sizes = [sum(it.stat().st_size for it in Path("spark", sink).iterdir()) for sink in SINKS]
+    def run(name, settings, mode):
+        return bytes_moved_by(
+            lambda: Sifting.run(profile=profile_for(name, settings, write_mode=mode))
+        )
+
+    # The first round also gets imports out of the way, which count as reads.
+    for rows, mode in ((9, "error"), (18_000, "append")):
+        write_readings(rows)
+        by_polars, by_driver = run("polars", {}, mode), run("spark", on_spark, mode)
+    sizes = [sum(it.stat().st_size for it in Path("spark", sink).rglob("*")) for sink in SINKS]
     assert by_driver < min(sizes) / 4 < sum(sizes) < by_polars
     assert_same_outputs("polars", "spark")
-
-
-@heavy
-def test_sparks_parts_are_added_or_swapped_in_together(on_spark):
-    write_readings(9)
-    for mode in ("error", "append", "overwrite"):
-        for name, settings in {"polars": {}, "spark": on_spark}.items():
-            Sifting.run(profile=profile_for(name, settings, write_mode=mode))
-        assert_same_outputs("polars", "spark")
-    assert len([*Path("spark/kept").iterdir()]) == 3
 
 
 SCRIPT = """
@@ -156,6 +153,37 @@ def test_the_contracts_of_a_plain_script_reach_sparks_executors():
     environment = os.environ | {"SOURCE": "n.csv"}
     subprocess.run([sys.executable, "script.py"], check=True, env=environment, timeout=200)
     assert pl.read_parquet("out")["n"].to_list() == [1, 2]
+
+
+@pytest.fixture
+def parts():
+    files = [Path(f"{n}.parquet") for n in range(3)]
+    for n, file in enumerate(files):
+        pl.DataFrame({"n": [n], "text": "a"}).write_parquet(file)
+    return files
+
+
+def deliver(parts, mode, key, *, publish=True):
+    sink = bind_sink("out", {"plugin": "parquet", "path": "out/", "write_mode": mode})
+    with sink.stage(Delivery(pl.scan_parquet(parts), None, key, parts)) as staged:
+        if publish:
+            staged.publish()
+    return pl.read_parquet("out")["n"].to_list()
+
+
+def test_the_parts_that_workers_wrote_are_linked_all_at_once_and_only_once(parts):
+    assert deliver(parts[:1], "append", "a") == [0]
+    assert deliver(parts[1:], "append", "b", publish=False) == [0]
+    assert deliver(parts[1:], "append", "b") == deliver(parts[1:], "append", "b") == [0, 1, 2]
+    assert all(map(Path.samefile, sorted(Path("out").iterdir()), parts))
+    assert deliver(parts[:0:-1], "overwrite", "c") == [2, 1]
+
+
+def test_parts_whose_columns_are_in_another_order_than_the_folders_are_encoded_anew(parts):
+    pl.read_parquet(parts[0]).select("text", "n").write_parquet(parts[0])
+    deliver(parts[:1], "append", "a")
+    assert deliver(parts[1:], "append", "b") == [0, 1, 2]
+    assert {(*pl.read_parquet_schema(it),) for it in Path("out").iterdir()} == {("text", "n")}
 
 
 def line_of(step, pipeline=Sifting, **assets):

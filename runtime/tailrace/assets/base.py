@@ -7,10 +7,10 @@ nothing heavy, because planning builds them all.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     import polars as pl
@@ -119,6 +119,10 @@ class Subscription(Source):
         raise NotImplementedError
 
 
+Spread = Callable[[Callable[[Path, Path], Any], Sequence[Path]], list[Any]]
+"""Has workers call a function with each file and a new folder, which lasts until the publish."""
+
+
 class Delivery(NamedTuple):
     """Rows on their way to a sink."""
 
@@ -126,6 +130,7 @@ class Delivery(NamedTuple):
     file: Path | None  # A Parquet or Arrow file of exactly these rows, to link instead of encoding.
     key: str  # The same for every attempt at this write, and for no other write. Hex digits.
     parts: Sequence[Path] = ()  # If workers wrote them: files of exactly these rows, in order.
+    spread: Spread | None = None
 
 
 class Staged(Protocol):
@@ -150,7 +155,12 @@ class Sink(ABC):
 
     @property
     def takes_parts(self) -> bool:
-        """Whether it publishes a delivery's `parts` as they are, and decodes no row."""
+        """Whether it can publish a delivery's `parts` with no row decoded in this process."""
+        return False
+
+    @property
+    def splits_parts(self) -> bool:
+        """Whether it needs the delivery's `spread` for that."""
         return False
 
     @property

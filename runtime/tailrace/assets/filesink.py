@@ -1,6 +1,7 @@
 """What every sink of files does, wherever they are stored: decide what to write, and encode it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
@@ -61,11 +62,13 @@ class FileSink(Sink):
             last = fetch(folder.parts[-1])
             aligned = self.codec.align(delivery, last, columns, scratch, self.location)
             delivery = delivery if aligned is delivery else aligned._replace(parts=())
-        if self.takes_parts and (parts := self._adopt_parts(delivery, folder, scratch)):
+        self._check_partitions(delivery)
+        if parts := self._adopt_parts(delivery, folder, scratch):
             return parts
         if not columns:
             return {name: self.encode_file(delivery, (), scratch)}
-        files = self._encode_partitions(delivery, scratch)
+        files = self.codec.write_partitions(delivery, columns, scratch)
+        self._check_names(files)
         if not files and (self.write_mode == "overwrite" or not folder.parts):
             # With no rows at all, an empty part still tells readers what the columns are.
             empty = delivery._replace(frame=delivery.frame.drop(columns), file=None)
@@ -83,30 +86,41 @@ class FileSink(Sink):
         return [] if self.options.needs_marker else folder.parts
 
     def _adopt_parts(self, delivery: Delivery, folder: Folder, scratch: Path) -> dict[str, Path]:
-        if any(file.suffix != self.codec.suffix for file in delivery.parts):
+        """Link the files that workers wrote. Empty if the rows must be encoded here."""
+        files = delivery.parts
+        if not (self.takes_parts and {file.suffix for file in files} == {self.codec.suffix}):
+            return {}
+        if not self.splits_parts:
+            shares = [{"": file} for file in files]
+        elif delivery.spread:
+            shares = delivery.spread(partial(_split, self.codec, self.options.partition_by), files)
+        else:
             return {}
         parts: dict[str, Path] = {}
-        for name, file in zip(
-            folder.next_parts(delivery.key, self.codec.suffix), delivery.parts, strict=False
-        ):
-            parts[name] = scratch / f"rows-{len(parts)}"
-            adopt(file, parts[name])
+        names = folder.next_parts(delivery.key, self.codec.suffix)
+        for share, name in zip(shares, names, strict=False):
+            self._check_names(share)
+            for partition, file in share.items():
+                adopt(file, staged := scratch / f"rows-{len(parts)}")
+                parts[partition + name] = staged
         return parts
 
-    def _encode_partitions(self, delivery: Delivery, scratch: Path) -> dict[str, Path]:
-        columns, schema = self.options.partition_by, delivery.frame.collect_schema()
+    def _check_partitions(self, delivery: Delivery) -> None:
+        if not (columns := self.options.partition_by):
+            return
+        schema = delivery.frame.collect_schema()
         if nested := [name for name in columns if schema[name].is_nested()]:
             raise self._unpartitionable(f"{nested[0]!r} holds lists or records")
         if hidden := [name for name in columns if name.startswith(".")]:
             raise self._unpartitionable(f"readers would skip folders named for {hidden[0]!r}")
         if len(columns) == len(schema):
             raise self._unpartitionable("it leaves no column to store in the files")
-        files = self.codec.write_partitions(delivery, columns, scratch)
-        for partition in files:
-            for column, step in zip(columns, partition.split("/"), strict=False):
+
+    def _check_names(self, partitions: Iterable[str]) -> None:
+        for partition in partitions:
+            for column, step in zip(self.options.partition_by, partition.split("/"), strict=False):
                 if len(step) > _LONGEST_NAME:
                     raise self._unpartitionable(f"a value of {column!r} is too long for a folder")
-        return files
 
     def _unpartitionable(self, fault: str) -> PermanentError:
         return PermanentError(
@@ -124,3 +138,9 @@ class FileSink(Sink):
                     raise misfit(self.location, f"its parts are {Path(part).suffix} files")
                 if (columns := tuple(partition_values(part))) != self.options.partition_by:
                     raise misfit(self.location, f"its 'partition_by' is {list(columns)}")
+
+
+def _split(codec: Codec, columns: Sequence[str], part: Path, folder: Path) -> dict[str, Path]:
+    from tailrace.rows import scan
+
+    return codec.write_partitions(Delivery(scan(part), part, ""), columns, folder)

@@ -1,6 +1,7 @@
 """Attempts at the steps that handle rows: extracts, transformations and loads."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from hashlib import blake2b
 from operator import is_
 from pathlib import Path
@@ -11,6 +12,7 @@ from msgspec.structs import asdict
 
 from tailrace import partitions, rows
 from tailrace.assets import Delivery, Scan
+from tailrace.assets.base import Spread
 from tailrace.assets.writing import last_of_each_key
 from tailrace.core.events import QuarantineStarted
 from tailrace.core.graph import Port
@@ -175,20 +177,28 @@ async def _write(activity: Activity, load: PlannedStep, intake: Intake, key: str
     if run.state.started.stream and not count and not (sink and sink.write_mode == "overwrite"):
         return 0  # Or a stream would leave an empty part in its quarantine for each batch.
     if load.call is None:
-        return await activity.block(_publish, activity, load.step.asset, intake, key, count)
+        publish = partial(_publish, activity, load.step.asset or "", intake, key, count)
+        givers = (run.plan.by_id[feed.port.step].rows for feed in intake.feeds)
+        if sink and sink.splits_parts and any(it and it.engine == "pyspark" for it in givers):
+            from tailrace.spark import steps
+
+            return await steps.load(activity, publish)
+        return await activity.block(publish, None)
     inputs = await activity.block(_inputs, run, _work(load), [intake], {})
     await activity.call(load.call, inputs[intake.name])
     return count
 
 
-def _publish(activity: Activity, asset: str, intake: Intake, key: str, count: int) -> int:
+def _publish(
+    activity: Activity, asset: str, intake: Intake, key: str, count: int, spread: Spread | None
+) -> int:
     run = activity.run
     frame, file, parts = _gather(run, intake)
     if (latest := _latest_changes(run, asset, intake, frame)) is not None and len(latest) < count:
         frame, file, parts, count = latest.lazy(), None, [], len(latest)
     # With the start time, since another state folder may have seen the same run id.
     unique = blake2b(f"{key} {run.state.started.at}".encode(), digest_size=16).hexdigest()
-    with run.assets.sinks[asset].stage(Delivery(frame, file, unique, parts)) as staged:
+    with run.assets.sinks[asset].stage(Delivery(frame, file, unique, parts, spread)) as staged:
         activity.commit()
         with run.log.fence(run.state.run_id):
             staged.publish()

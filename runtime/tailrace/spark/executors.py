@@ -9,7 +9,9 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import polars as pl
 import pyarrow as pa
@@ -54,6 +56,11 @@ class Executors:
         outcomes = plain.mapInArrow(task, "number long, outcome binary").collect()
         return _opened([outcome for _, outcome in sorted(outcomes)])
 
+    def spread(
+        self, scratch: Path, function: Callable[[Path, Path], T], files: Sequence[Path]
+    ) -> list[T]:
+        return self.for_each(files, partial(_in_new_folder, scratch, function))
+
     def gather(self, parts: Sequence[Checkpoint], owner: str) -> Checkpoint:
         self.checkpoints.trust(whole := self.checkpoints.join(parts, owner))
         return whole
@@ -62,6 +69,13 @@ class Executors:
         self.checkpoints.make_folder()
         place = self.checkpoints.state_folder, self.checkpoints.run_key, self.checkpoints.bucket
         return packing.pack((function, place, self._categories))
+
+
+def _in_new_folder(
+    scratch: Path, function: Callable[[Path, Path], T], _checkpoints: Checkpoints, file: Path
+) -> T:
+    (folder := scratch / uuid4().hex).mkdir()
+    return function(file, folder)
 
 
 def _opened(outcomes: Sequence[bytes]) -> list[Any]:

@@ -114,7 +114,8 @@ def _place_extract(work: RowWork, asset: Mapping[str, Any]) -> RowWork:
 def _route_of_load(load: PlannedStep, work: RowWork, profile: Profile) -> str:
     options = unrevealed(_asset_of(load, profile))
     if load.call or not bind_sink(load.step.asset or "", options).takes_parts:
-        return f"{_ON_DRIVER}it is not a plain Parquet folder on a file system"
+        why = "a merge rewrites them" if options.get("write_mode") == "merge" else None
+        return _ON_DRIVER + (why or "its asset is not a Parquet folder on a file system")
     wanted = work.intakes[0].contract
     if not all(_fits_as_it_is(feed.contract, wanted) for feed in _feeds(work)):
         return f"{_ON_DRIVER}they must be fitted to {wanted.name}"

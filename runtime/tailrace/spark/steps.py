@@ -1,9 +1,10 @@
-"""An attempt at a transformation that is written for PySpark, or at an extract that feeds one."""
+"""Attempts at a transformation that is written for PySpark, and at the steps around it."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from contextvars import copy_context
 from functools import partial, reduce
 from pathlib import Path
@@ -16,6 +17,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as f
 
 from tailrace import partitions, rows
+from tailrace.assets.base import Spread
 from tailrace.core.records import Checkpoint, Rows
 from tailrace.engine.activity import Activity
 from tailrace.engine.attempts import Fields
@@ -44,8 +46,24 @@ _TIMES = "spark.sql.timeType.enabled"
 
 
 async def attempt(activity: Activity) -> Fields:
-    call, work = activity.planned.call, activity.planned.rows
-    resource = session_among(activity.run.plan.available)
+    async with _job_for(activity) as job:
+        if (call := activity.planned.call) is None:
+            return await activity.block(job.tagged, job.extract)
+        inputs = await activity.block(job.tagged, job.inputs)
+        if not call.is_async:
+            call = replace(call, function=partial(job.tagged, call.function))
+        returned = await activity.call(call, **inputs)
+        return {"outputs": await activity.block(job.tagged, job.check, returned)}
+
+
+async def load(activity: Activity, publish: Callable[[Spread], int]) -> int:
+    async with _job_for(activity) as job:
+        return await activity.block(job.tagged, job.load, publish)
+
+
+@asynccontextmanager
+async def _job_for(activity: Activity) -> AsyncIterator[_Job]:
+    work, resource = activity.planned.rows, session_among(activity.run.plan.available)
     assert work and resource
     await activity.open(resource)
     session = activity.lease.value(resource)
@@ -55,13 +73,7 @@ async def attempt(activity: Activity) -> Fields:
     job = _Job(activity, work, session)
     try:
         with explained(activity):
-            if call is None:
-                return await activity.block(job.tagged, job.extract)
-            inputs = await activity.block(job.tagged, job.inputs)
-            if not call.is_async:
-                call = replace(call, function=partial(job.tagged, call.function))
-            returned = await activity.call(call, **inputs)
-            return {"outputs": await activity.block(job.tagged, job.check, returned)}
+            yield job
     except trio.Cancelled:
         in_background(copy_context(), job.cancel)
         raise
@@ -95,6 +107,10 @@ class _Job:
 
     def extract(self) -> Fields:
         return extracts.read(self._activity, self._spark, self._executors)
+
+    def load(self, publish: Callable[[Spread], int]) -> int:
+        with self._checkpoints.scratch() as scratch:
+            return publish(partial(self._executors.spread, scratch))
 
     def inputs(self) -> dict[str, DataFrame | None]:
         return {

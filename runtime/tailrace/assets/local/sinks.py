@@ -49,8 +49,11 @@ class LocalFileSink(FileSink):
 class LocalFolderSink(FileSink):
     @property
     def takes_parts(self) -> bool:
-        is_plain = not self.options.partition_by and self.write_mode != "merge"
-        return is_plain and self.codec.suffix == ".parquet"
+        return disk.CAN_EXCHANGE and self.codec.suffix == ".parquet" and self.write_mode != "merge"
+
+    @property
+    def splits_parts(self) -> bool:
+        return self.takes_parts and bool(self.options.partition_by)
 
     @property
     def caveat(self) -> str | None:
