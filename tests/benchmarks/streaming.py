@@ -21,7 +21,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 from customers.make_input import customers as make_customers
 
-from tailrace import Cursor, Extract, Load, Pipeline, Profile, Runtime
+from tailrace import Cursor, Extract, InvalidDataAction, Load, Pipeline, Profile, Runtime
 
 EXAMPLE = runpy.run_path(
     str(Path(__file__).resolve().parents[2] / "examples/customers/pipeline.py")
@@ -31,10 +31,14 @@ FILES = Cursor.files(settle_seconds=0)
 FOLDER = {"plugin": "csv", "path": "in/"}
 
 
+def refuse(context):
+    return InvalidDataAction.fail()
+
+
 def job(cursor, **hooks):
     class Customers(Pipeline):
         raw = Extract[EXAMPLE["RawCustomer"]](asset="in", cursor=cursor)
-        tidy = EXAMPLE["Normalize"].step(customers=raw.valid)
+        tidy = EXAMPLE["Normalize"].step(customers=raw.valid, on_invalid_data=refuse)
         curated = Load(input=tidy.result, asset="curated")
         quarantine = Load(input=raw.invalid, asset="quarantine")
         callbacks = hooks

@@ -47,6 +47,7 @@ class FileInfo(NamedTuple):
     partition: str  # Its name among the source's partitions.
     stamp: str  # Changes if its content does.
     written_at: float | None = None  # When it last grew, if it may be growing still.
+    size: int | None = None
 
 
 class Tail(NamedTuple):

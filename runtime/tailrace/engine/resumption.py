@@ -119,7 +119,8 @@ def _way_out(admission: Admission) -> str:
     from tailrace.incremental.marks import list_cursors
 
     log, run_id, pipeline_id = admission.log, admission.run_id, admission.plan.id
-    held = [it.name for it in list_cursors(log, pipeline_id) if it.held_by == run_id]
+    cursors = list_cursors(log, pipeline_id) if admission.plan.cursors else ()
+    held = [it.name for it in cursors if it.held_by == run_id]
     if held and (admission.is_picked or is_needed(log, log.read(run_id))):
         resets = (f"`tailrace cursors {quote(pipeline_id)} --reset {quote(it)}`" for it in held)
         return (

@@ -15,7 +15,8 @@ from tailrace.assets.base import FileInfo, Scan, Source
 from tailrace.errors import PermanentError
 from tailrace.incremental.declarations import FileCursor
 from tailrace.incremental.marks import Mark
-from tailrace.incremental.readers import Haul, Reader, Size
+from tailrace.incremental.read_ahead import ReadAhead
+from tailrace.incremental.readers import Haul, Reader, Scratch, Size
 from tailrace.incremental.snapshots import passed_over
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract, ContractError
@@ -30,6 +31,8 @@ class FileReader(Reader):
         self._touched: dict[str, str] = {}  # The stamps of files that proved to be unchanged.
         self._missed: set[str] = set()  # The names that a look found gone, since the last batch.
         self._digests: dict[FileInfo, str] = {}  # Of files that may have been moved.
+        self._ahead = ReadAhead(source, contract)
+        self._next: list[FileInfo] = []  # Those of the batch after the last.
         if re.match(r"\w{2,}://", source.location):
             self.poll_seconds = 1.0  # Each listing is a request.
 
@@ -43,6 +46,12 @@ class FileReader(Reader):
 
     def salvage(self, mark: Mark, size: Size, scratch: Path) -> Haul:
         return self._haul(mark, size, scratch, salvaging=True)
+
+    def read_ahead(self, scratch: Scratch) -> None:
+        self._ahead.begin(self._next, scratch)
+
+    def close(self) -> None:
+        self._ahead.finish()
 
     def _read_or_reject(self, file: Source, scratch: Path) -> tuple[list[Scan], bool]:
         """Its scans, and whether it could be read."""
@@ -60,7 +69,9 @@ class FileReader(Reader):
             time.sleep(self._cursor.settle_seconds)
             mark, present, new = self._look(mark)
         chosen = [name for name, file in new.items() if self._is_settled(file)]
-        chosen = chosen[: size.files if size else None]
+        if size:
+            self._next = [new[name] for name in chosen[size.files : 2 * size.files]]
+            chosen = chosen[: size.files]
 
         files = dict(mark.files) if not present else {}
         for name in present.keys() & mark.files.keys():
@@ -73,14 +84,15 @@ class FileReader(Reader):
             for name in files.keys() & mark.vacated
             if name not in present or name in new or files[name][1] == _UNLOADED
         }
-        scans = []
+        scans, opened = [], self._ahead.finish()
         for position, name in enumerate(chosen):
-            source = self._source.partition(new[name].partition)
-            files[name] = new[name].stamp, source.digest()
+            source, ready = self._source.partition(new[name].partition), opened.get(new[name])
+            files[name] = new[name].stamp, ready.digest if ready else source.digest()
+            folder, is_readable = scratch / str(position), True
             if salvaging:
-                read, is_readable = self._read_or_reject(source, scratch / str(position))
+                read, is_readable = self._read_or_reject(source, folder)
             else:
-                read, is_readable = source.read(self._contract, scratch / str(position)), True
+                read = ready.scans if ready else source.read(self._contract, folder)
             scans += read
             vacated.discard(name)
             if not is_readable or files[name][1] == _OF_NO_BYTES:

@@ -59,6 +59,8 @@ def read(activity: Activity, work: RowWork) -> Fields:
             if salvaged is None:
                 raise
             haul, checked = salvaged, row_steps.check(activity, "result", salvaged.scans)
+        if supply:
+            reader.read_ahead(supply.scratch)
         valid = rows.scan(run.checkpoints.fetch(checked.valid.path))
         outputs, watermark = {"result": checked}, before.watermark
         if work.watermark:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,6 +13,8 @@ from tailrace.incremental.marks import Mark
 
 if TYPE_CHECKING:
     import polars as pl
+
+Scratch = Callable[[], AbstractContextManager[Path]]  # Lends an empty folder.
 
 
 class Size(NamedTuple):
@@ -45,6 +48,9 @@ class Reader(ABC):
     def salvage(self, mark: Mark, size: Size, scratch: Path) -> Haul | None:
         """Like `take`, with one reject for each part that cannot be read at all."""
         return None
+
+    def read_ahead(self, scratch: Scratch) -> None:  # noqa: B027
+        """Begin on what follows the last batch that was taken, and return at once."""
 
     def close(self) -> None:  # noqa: B027
         """Take in nothing more."""

@@ -17,7 +17,9 @@ import trio
 from msgspec.structs import replace
 
 from tailrace.core.records import ErrorInfo, Streamed
+from tailrace.core.state import key_of
 from tailrace.engine.admission import Admission
+from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.failures import Failure
 from tailrace.engine.launcher import Launcher
 from tailrace.engine.loops import settled
@@ -87,9 +89,7 @@ class Query:
 
     def _bind(self) -> None:
         plan, launcher = self._plan, self._launcher
-        self._log = (
-            launcher.log
-        )  # A Runtime that is closing waits for the stream, but lends no log.
+        self._log = launcher.log  # A closing Runtime waits for the stream, but lends no log.
         options: RunOptions = {"params": self._settings.params}
         self._params = params = Admission(
             plan, self._log, launcher.host.folder, (), options
@@ -122,7 +122,9 @@ class Query:
     async def _pump(self) -> str:
         settings = self._settings
         ledger = await self._ledger("batch")
-        supply = Supply(self._open_readers(), Size(settings.batch_rows, settings.batch_files))
+        size = Size(settings.batch_rows, settings.batch_files)
+        files = Checkpoints(self._launcher.host.folder, key_of(self._plan.id, self._name, "ahead"))
+        supply = Supply(self._open_readers(), size, files)
         try:
             if left := await to_completion(ledger.current):  # By the last query.
                 is_over = left.status == "succeeded" or left.remains
@@ -143,7 +145,7 @@ class Query:
             await self._flush(ledger, supply)
             return cause
         finally:
-            await to_completion(_close, supply)
+            await to_completion(supply.close)
 
     def _open_readers(self) -> dict[str, Reader]:
         readers = {}
@@ -270,11 +272,6 @@ class Query:
 
 async def _never_began() -> str:
     return "its process ended"
-
-
-def _close(supply: Supply) -> None:
-    for reader in supply.readers.values():
-        reader.close()
 
 
 def _error_of(batch: RunResult[Any]) -> ErrorInfo:

@@ -93,6 +93,9 @@ class TextFile:
         )
 
     def _undeclared_encoding(self, block: bytes) -> str | None:
+        # By one line, or a damaged byte further down would make it all cp1252.
+        if not _is_wide(block) and _is_utf8(next(_beyond_ascii(block))):
+            return "utf-8"
         import chardet
 
         sample = self._sample(block)
@@ -114,8 +117,6 @@ class TextFile:
         if _is_wide(block):
             return block
         first = next(_beyond_ascii(block))
-        if _is_utf8(first):  # Alone, or one damaged byte further down would make it all cp1252.
-            return first
         with open_bytes(self.path) as file:
             blocks = iter(lambda: file.read(BLOCK_BYTES) + file.readline(1 << 16), b"")
             lines = islice((it for block in blocks for it in _beyond_ascii(block)), _SAMPLE_LINES)

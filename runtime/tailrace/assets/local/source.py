@@ -66,7 +66,9 @@ class LocalSource(Source):
             with suppress(FileNotFoundError):  # It has been cleared away since it was listed.
                 stat = os.stat(file)  # noqa: PTH116
                 stamp = f"{stat.st_size:x}-{stat.st_mtime_ns:x}"
-                found[file.removeprefix(prefix)] = FileInfo(file, stamp, stat.st_mtime)
+                found[file.removeprefix(prefix)] = FileInfo(
+                    file, stamp, stat.st_mtime, stat.st_size
+                )
         return found
 
     def tails(self) -> dict[str, Tail]:
