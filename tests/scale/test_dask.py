@@ -22,6 +22,7 @@ from tailrace import (
     Extract,
     Input,
     InvalidDataAction,
+    Load,
     MemoryTable,
     Output,
     Param,
@@ -268,6 +269,31 @@ def test_partitions_are_read_and_transformed_apart(on_dask, notes):
     assert sorted(noted(notes)) == ["0", "3", "4"]
     assert result.value["counted.result"]["id"].to_list() == [1, 2, 3, 4, 6, 7, 8]
     assert result.rejects("raw")["source_row"].to_list() == [4, 3]
+
+
+def test_what_workers_staged_before_one_was_killed_is_never_published(on_dask, tmp_path):
+    class Copy(Transformation):
+        orders: Input[Order]
+        result: Output[Order]
+
+    @Copy.implementation("python")
+    def copy(orders: list[Order]) -> list[Order]:
+        assert not (tmp_path / "curated").exists()
+        if current().attempt == 1 and len(orders) == 4:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return orders
+
+    class Copying(Pipeline):
+        raw: Extract[Order] = Extract(asset="orders", partitioned=True)
+        copied = Copy.step(orders=raw.valid, partitioned=True)
+        curated = Load(input=copied.result, asset="curated")
+        unread = Load(input=raw.invalid, asset="unread")
+
+    profile = profile_for("dask", on_dask)
+    curated = {"plugin": "parquet", "path": f"{tmp_path}/curated/", "write_mode": "append"}
+    result = Copying.run(profile=profile.replace(assets={**profile.assets, "curated": curated}))
+    assert [error.type for error in failures(result)] == ["WorkerLost"]
+    assert pl.read_parquet(tmp_path / "curated")["id"].to_list() == [1, 2, 3, 4, 6, 7, 8]
 
 
 @pytest.mark.parametrize("path", ["{folder}/*.csv", "incoming/{name}.csv"])

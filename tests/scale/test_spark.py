@@ -305,13 +305,15 @@ def test_a_failure_is_explained_without_cells_or_java(profile, body, options, sa
     assert not re.search(r"cell\d|\tat org", str([*caught.value.result.events]))
 
 
+def endless(trackers, numbers):
+    trackers.append(numbers.sparkSession.sparkContext.statusTracker())
+    return numbers.sparkSession.range(10**15).toDF("n").filter("hash(n) = n + 0.5")
+
+
 @heavy
 def test_cancelling_a_run_cancels_its_spark_jobs(profile):
     trackers = []
-
-    def endless(numbers):
-        trackers.append(numbers.sparkSession.sparkContext.statusTracker())
-        return numbers.sparkSession.range(10**15).toDF("n").filter("hash(n) = n + 0.5")
+    pipeline = pipeline_of(Number, lambda numbers: endless(trackers, numbers))
 
     def cancel():
         wait_until(lambda: trackers and trackers[0].getActiveJobsIds())
@@ -319,9 +321,26 @@ def test_cancelling_a_run_cancels_its_spark_jobs(profile):
 
     with Runtime(profile) as runtime:
         threading.Thread(target=cancel, daemon=True).start()
-        result = runtime.run(pipeline_of(Number, endless), run_id="r", raise_on_failure=False)
+        result = runtime.run(pipeline, run_id="r", raise_on_failure=False)
     assert result.status == "cancelled"
     wait_until(lambda: not trackers[0].getActiveJobsIds())
+
+
+@heavy
+def test_a_timeout_cancels_a_steps_spark_jobs(profile):
+    trackers = []
+    pipeline = pipeline_of(Number, lambda numbers: endless(trackers, numbers), timeout_seconds=3)
+    with pytest.raises(RunFailed, match="past its timeout"):
+        pipeline.run(profile=profile)
+    wait_until(lambda: not trackers[0].getActiveJobsIds())
+
+
+@heavy
+def test_the_end_of_a_run_leaves_spark_running_for_others(profile):
+    sessions = []
+    pipeline = pipeline_of(Number, lambda numbers: sessions.append(numbers.sparkSession) or numbers)
+    pipeline.run(profile=profile)
+    assert sessions[0].range(3).count() == 3
 
 
 @heavy

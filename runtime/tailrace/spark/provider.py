@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from tailrace.extras import require
 
@@ -22,7 +22,9 @@ _LOCAL = {
 }
 
 
-def spark(master: str | None = None, config: Mapping[str, object] | None = None) -> SparkSession:
+def spark(
+    master: str | None = None, config: Mapping[str, object] | None = None
+) -> Iterator[SparkSession]:
     """A session of its own, on the process's one Spark context, which lasts until the process ends.
 
     `master` defaults to what spark-submit chose, or else to every core of this machine.
@@ -43,7 +45,7 @@ def spark(master: str | None = None, config: Mapping[str, object] | None = None)
     for name, value in {"spark.sql.session.timeZone": "UTC", **given}.items():
         if session.conf.isModifiable(name):
             session.conf.set(name, value)
-    return session
+    yield session  # If returned, it would be closed, and that stops the context for every run.
 
 
 def _as_text(value: object) -> str:
