@@ -125,21 +125,34 @@ def by_output(planned: PlannedStep, returned: Any) -> dict[str, Any]:
 
 
 def check(activity: Activity, name: str, scans: Sequence[Scan]) -> Rows:
+    with activity.run.checkpoints.scratch() as scratch:
+        return adopt(activity, name, checker(activity, name)(scans, scratch))
+
+
+def checker(activity: Activity, name: str) -> rows.Checker:
     run, work, step_id = activity.run, _work(activity.planned), activity.planned.id
-    owner = owner_of(activity, name)
-    with run.checkpoints.scratch() as scratch:
-        valid = scratch / f"valid{suffix_of(run, Port(step_id, name))}"
-        invalid = scratch / f"invalid{suffix_of(run, Port(step_id, name, invalid=True))}"
-        contract, gates = work.outputs[name], work.gates[name]
-        if _cursors_behind(run, [step_id]):  # What is new may be all bad rows.
-            gates = tuple(gate for gate in gates if gate.name != "some_valid")
-        tally = rows.check(scans, contract, gates, valid_to=valid, invalid_to=invalid)
-        return Rows(
-            contract=contract.name,
-            valid=run.checkpoints.adopt(valid, f"{owner}.valid"),
-            invalid=run.checkpoints.adopt(invalid, f"{owner}.invalid"),
-            **asdict(tally),
-        )
+    valid = f"valid{suffix_of(run, Port(step_id, name))}"
+    invalid = f"invalid{suffix_of(run, Port(step_id, name, invalid=True))}"
+    contract, gates = work.outputs[name], work.gates[name]
+    if _cursors_behind(run, [step_id]):  # What is new may be all bad rows.
+        gates = tuple(gate for gate in gates if gate.name != "some_valid")
+
+    def check_into(scans: Sequence[Scan], folder: Path) -> rows.Checked:
+        valid_to, invalid_to = folder / valid, folder / invalid
+        tally = rows.check(scans, contract, gates, valid_to=valid_to, invalid_to=invalid_to)
+        return rows.Checked(tally, valid_to, invalid_to)
+
+    return check_into
+
+
+def adopt(activity: Activity, name: str, checked: rows.Checked) -> Rows:
+    checkpoints, owner = activity.run.checkpoints, owner_of(activity, name)
+    return Rows(
+        contract=_work(activity.planned).outputs[name].name,
+        valid=checkpoints.adopt(checked.valid, f"{owner}.valid"),
+        invalid=checkpoints.adopt(checked.invalid, f"{owner}.invalid"),
+        **asdict(checked.tally),
+    )
 
 
 def _cursors_behind(run: Run, step_ids: Sequence[str]) -> list[Cursor | None]:

@@ -15,9 +15,10 @@ from tailrace.assets.base import FileInfo, Scan, Source
 from tailrace.errors import PermanentError
 from tailrace.incremental.declarations import FileCursor
 from tailrace.incremental.marks import Mark
-from tailrace.incremental.read_ahead import ReadAhead
+from tailrace.incremental.read_ahead import BATCHES, Batch, ReadAhead
 from tailrace.incremental.readers import Haul, Reader, Scratch, Size
 from tailrace.incremental.snapshots import passed_over
+from tailrace.rows import Checker
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract, ContractError
 
@@ -32,7 +33,7 @@ class FileReader(Reader):
         self._missed: set[str] = set()  # The names that a look found gone, since the last batch.
         self._digests: dict[FileInfo, str] = {}  # Of files that may have been moved.
         self._ahead = ReadAhead(source, contract)
-        self._next: list[FileInfo] = []  # Those of the batch after the last.
+        self._next: list[Batch] = []  # The batches after the last, as far as they are full.
         if re.match(r"\w{2,}://", source.location):
             self.poll_seconds = 1.0  # Each listing is a request.
 
@@ -47,11 +48,11 @@ class FileReader(Reader):
     def salvage(self, mark: Mark, size: Size, scratch: Path) -> Haul:
         return self._haul(mark, size, scratch, salvaging=True)
 
-    def read_ahead(self, scratch: Scratch) -> None:
-        self._ahead.begin(self._next, scratch)
+    def read_ahead(self, check: Checker, scratch: Scratch) -> None:
+        self._ahead.expect(self._next, check, scratch)
 
     def close(self) -> None:
-        self._ahead.finish()
+        self._ahead.close()
 
     def _read_or_reject(self, file: Source, scratch: Path) -> tuple[list[Scan], bool]:
         """Its scans, and whether it could be read."""
@@ -70,7 +71,8 @@ class FileReader(Reader):
             mark, present, new = self._look(mark)
         chosen = [name for name, file in new.items() if self._is_settled(file)]
         if size:
-            self._next = [new[name] for name in chosen[size.files : 2 * size.files]]
+            ends = range(2 * size.files, len(chosen) + 1, size.files)[:BATCHES]
+            self._next = [tuple(new[it] for it in chosen[end - size.files : end]) for end in ends]
             chosen = chosen[: size.files]
 
         files = dict(mark.files) if not present else {}
@@ -84,15 +86,16 @@ class FileReader(Reader):
             for name in files.keys() & mark.vacated
             if name not in present or name in new or files[name][1] == _UNLOADED
         }
-        scans, opened = [], self._ahead.finish()
+        scans, batch = [], tuple(new[name] for name in chosen)
+        ready = None if salvaging else self._ahead.take(batch, scratch)
         for position, name in enumerate(chosen):
-            source, ready = self._source.partition(new[name].partition), opened.get(new[name])
-            files[name] = new[name].stamp, ready.digest if ready else source.digest()
+            file, source = new[name], self._source.partition(new[name].partition)
+            files[name] = file.stamp, ready.digests[file] if ready else source.digest()
             folder, is_readable = scratch / str(position), True
             if salvaging:
                 read, is_readable = self._read_or_reject(source, folder)
             else:
-                read = ready.scans if ready else source.read(self._contract, folder)
+                read = [] if ready else source.read(self._contract, folder)
             scans += read
             vacated.discard(name)
             if not is_readable or files[name][1] == _OF_NO_BYTES:
@@ -104,7 +107,7 @@ class FileReader(Reader):
             self._digests.clear()
             return replace(mark, files=files, vacated=tuple(sorted(vacated)))
 
-        return Haul(scans, mark_after)
+        return Haul(scans, mark_after, ready and ready.checked)
 
     def _look(self, mark: Mark) -> tuple[Mark, dict[str, FileInfo], dict[str, FileInfo]]:
         """The mark with what has moved or gone since, the files there are, and the new ones."""

@@ -50,17 +50,19 @@ def read(activity: Activity, work: RowWork) -> Fields:
             reader = stack.enter_context(supply.borrow(step.id))
         else:
             reader = stack.enter_context(closing(reader_for(work, source)))
+        check = row_steps.checker(activity, "result")
         try:
             haul = reader.take(before, supply.size if supply else None, scratch)
-            checked = row_steps.check(activity, "result", haul.scans)
+            found = haul.checked or check(haul.scans, scratch)
         except ContractError:
             # A stream must get past a bad file. Finding which it is takes a second reading.
             salvaged = reader.salvage(before, supply.size, scratch / "again") if supply else None
             if salvaged is None:
                 raise
-            haul, checked = salvaged, row_steps.check(activity, "result", salvaged.scans)
+            haul, found = salvaged, check(salvaged.scans, scratch)
         if supply:
-            reader.read_ahead(supply.scratch)
+            reader.read_ahead(check, supply.scratch)
+        checked = row_steps.adopt(activity, "result", found)
         valid = rows.scan(run.checkpoints.fetch(checked.valid.path))
         outputs, watermark = {"result": checked}, before.watermark
         if work.watermark:

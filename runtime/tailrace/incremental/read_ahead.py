@@ -1,49 +1,71 @@
-"""Reads the next batch's files while a stream is still working on this one."""
+"""Checks the files of a stream's next batches while the later steps of this one are at work."""
 
-from collections.abc import Iterable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
+from contextlib import ExitStack
 from contextvars import copy_context
+from pathlib import Path
 from typing import NamedTuple
 
 from tailrace.assets.base import FileInfo, Scan, Source
 from tailrace.engine.threads import in_background
 from tailrace.incremental.readers import Scratch
+from tailrace.rows import Checked, Checker
 from tailrace_contracts import Contract
 
-MOST_BYTES = 16 << 20  # Their cells wait in memory. Larger batches keep every core busy anyway.
+# A stream that is stopping waits for this much. Larger batches keep every core busy anyway.
+MOST_BYTES = 64 << 20
+BATCHES = 2
+
+Batch = tuple[FileInfo, ...]
 
 
-class Opened(NamedTuple):
-    digest: str
-    scans: list[Scan]
+class Ready(NamedTuple):
+    digests: dict[FileInfo, str]
+    checked: Checked
 
 
 class ReadAhead:
-    """It only saves time. A file that has changed since, or could not be read, is read again."""
+    """It only saves time. If a batch turns out otherwise, or is faulty, it is read again."""
 
     def __init__(self, source: Source, contract: Contract) -> None:
         self._source, self._contract = source, contract
-        self._reading: Future[dict[FileInfo, Opened]] | None = None
+        self._begun: dict[Batch, tuple[Future[Ready], ExitStack]] = {}
 
-    def begin(self, files: Iterable[FileInfo], scratch: Scratch) -> None:
-        chosen, room = [], MOST_BYTES
-        for file in files:
-            if file.size is None or (room := room - file.size) < 0:
-                break
-            chosen.append(file)
-        if chosen and not self._reading:
-            self._reading = in_background(copy_context(), self._read, chosen, scratch)
+    def expect(self, batches: list[Batch], check: Checker, scratch: Scratch) -> None:
+        for batch in self._begun.keys() - batches:
+            self._drop(batch)
+        for batch in batches:
+            size = sum(MOST_BYTES if file.size is None else file.size for file in batch)
+            if size < MOST_BYTES and batch not in self._begun:
+                folder = (cleanup := ExitStack()).enter_context(scratch())
+                reading = in_background(copy_context(), self._read, batch, check, folder)
+                self._begun[batch] = reading, cleanup
 
-    def finish(self) -> dict[FileInfo, Opened]:
-        reading, self._reading = self._reading, None
-        return {} if reading is None or reading.exception() else reading.result()
+    def take(self, batch: Batch, folder: Path) -> Ready | None:
+        """What was found in these very files, moved into `folder`."""
+        if batch not in self._begun:
+            return None
+        reading, cleanup = self._begun.pop(batch)
+        with cleanup:
+            if reading.exception():
+                return None
+            digests, (tally, valid, invalid) = reading.result()
+            moved = (file.rename(folder / file.name) for file in (valid, invalid))
+            return Ready(digests, Checked(tally, *moved))
 
-    def _read(self, files: list[FileInfo], scratch: Scratch) -> dict[FileInfo, Opened]:
-        opened = {}
-        for file in files:
+    def close(self) -> None:
+        for batch in [*self._begun]:
+            self._drop(batch)
+
+    def _drop(self, batch: Batch) -> None:
+        reading, cleanup = self._begun.pop(batch)
+        with cleanup:
+            wait([reading])
+
+    def _read(self, batch: Batch, check: Checker, folder: Path) -> Ready:
+        digests, scans = {}, list[Scan]()
+        for position, file in enumerate(batch):
             source = self._source.partition(file.partition)
-            with scratch() as folder:
-                digest, scans = source.digest(), source.read(self._contract, folder)
-                held = [scan._replace(frame=scan.frame.collect().lazy()) for scan in scans]
-            opened[file] = Opened(digest, held)
-        return opened
+            digests[file] = source.digest()
+            scans += source.read(self._contract, folder / str(position))
+        return Ready(digests, check(scans, folder))

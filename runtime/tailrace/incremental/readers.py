@@ -14,6 +14,8 @@ from tailrace.incremental.marks import Mark
 if TYPE_CHECKING:
     import polars as pl
 
+    from tailrace.rows import Checked, Checker
+
 Scratch = Callable[[], AbstractContextManager[Path]]  # Lends an empty folder.
 
 
@@ -27,6 +29,7 @@ class Size(NamedTuple):
 class Haul(NamedTuple):
     scans: list[Scan]
     mark_after: Callable[[pl.LazyFrame], Mark]  # Is given those of the rows that proved valid.
+    checked: Checked | None = None  # In place of the scans, if they were read ahead.
 
 
 class Reader(ABC):
@@ -49,8 +52,8 @@ class Reader(ABC):
         """Like `take`, with one reject for each part that cannot be read at all."""
         return None
 
-    def read_ahead(self, scratch: Scratch) -> None:  # noqa: B027
-        """Begin on what follows the last batch that was taken, and return at once."""
+    def read_ahead(self, check: Checker, scratch: Scratch) -> None:  # noqa: B027
+        """Begin to check what follows the last batch that was taken, and return at once."""
 
     def close(self) -> None:  # noqa: B027
         """Take in nothing more."""

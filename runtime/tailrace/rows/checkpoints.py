@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
@@ -32,6 +32,15 @@ class Tally(msgspec.Struct, frozen=True, kw_only=True):
     reasons: dict[str, int]  # Rejects by `reason_code`.
     failed_gates: dict[str, str]  # What each measured, against what it allows.
     examples: dict[str, str]  # For each `reason_code`, where it first occurs and why. No cells.
+
+
+class Checked(NamedTuple):
+    tally: Tally
+    valid: Path
+    invalid: Path
+
+
+Checker = Callable[[Sequence[Scan], Path], Checked]  # Writes in the folder that it is given.
 
 
 def check(

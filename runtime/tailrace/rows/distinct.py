@@ -20,7 +20,10 @@ def per_distinct(
 
 
 def _look_up(
-    dtype: pl.DataType, work: Callable[..., pl.Expr], arguments: tuple[Hashable], cells: pl.Series
+    dtype: pl.DataType,
+    work: Callable[..., pl.Expr],
+    arguments: tuple[Hashable, ...],
+    cells: pl.Series,
 ) -> pl.Series:
     if cells.null_count() == len(cells):
         return pl.Series(dtype=dtype).clear(len(cells))

@@ -207,7 +207,7 @@ def _typed(cells: pl.Expr, dtype: pl.DataType, shape: Shape) -> Reading:
     target = dtype_of(shape)
     if shape.kind == "time" and dtype == target:
         return Reading(moments.in_microseconds(cells, dtype, shape))
-    if dtype == target and not shape.needs_offset:
+    if dtype == target and shape.kind != "datetime":
         return Reading(cells)
     match shape.kind, dtype:
         case "datetime", pl.Datetime(time_zone=zone):

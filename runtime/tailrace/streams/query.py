@@ -1,6 +1,6 @@
 """One life of a stream: it waits for rows, runs a batch, and waits again.
 
-There is one batch at a time, and a reader takes in no more than one ahead. So a slow sink slows
+There is one batch at a time, and a reader takes in no more than two ahead. So a slow sink slows
 the source.
 """
 

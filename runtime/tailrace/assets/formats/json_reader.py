@@ -18,7 +18,7 @@ from tailrace.rows.headers import candidates, lacking
 from tailrace.rows.nesting import shallow
 from tailrace.rows.records import Malformed, batched, tabulate
 from tailrace.rows.reserved import RAW, ROW
-from tailrace.rows.streams import frame_of
+from tailrace.rows.streams import ahead, frame_of
 from tailrace_contracts import Contract, ContractError, Shape
 
 _NOT_FINITE = r"[:,\[]\s*-?(?:NaN|Infinity)\b"
@@ -150,18 +150,22 @@ def tabulated(
         evidence = batch.select(pl.when(unparsed).then(json_of(pl.col(RAW))).otherwise(RAW))
         return tabulate(records, evidence.to_series(), contract).with_columns(batch[ROW])
 
+    def parse_tidy(batch: pl.DataFrame) -> tuple[list[pl.DataFrame], pl.DataFrame]:
+        """What polars can read of a batch, if anything, and the rest of it."""
+        tidy = None if has_commas else TidyRecords.like(decode(batch[RAW][0]), contract)
+        if not (tidy and (is_tidy := tidy.among(batch[RAW])).any()):
+            return [], batch
+        quick = batch.filter(is_tidy)
+        return [tidy.tabulate(quick[RAW]).with_columns(quick[ROW])], batch.filter(~is_tidy)
+
     def frames() -> Iterator[pl.DataFrame]:
         # A key that is left out is a null, but one that no record has is a missing column.
         unseen = [it for it in contract.columns if it.required and not it.shape.nullable]
         keys: set[str] = set()
-        for batch in filter(len, batches()):
-            parts = []
-            tidy = None if has_commas else TidyRecords.like(decode(batch[RAW][0]), contract)
-            if tidy and (is_tidy := tidy.among(batch[RAW])).any():
-                quick, batch, unseen = batch.filter(is_tidy), batch.filter(~is_tidy), []
-                parts.append(tidy.tabulate(quick[RAW]).with_columns(quick[ROW]))
-            if records := list(map(decode, batch[RAW].to_list())):
-                parts.append(one_by_one(batch, records))
+        for parts, rest in ahead(parse_tidy, filter(len, batches())):
+            unseen = [] if parts else unseen
+            if records := list(map(decode, rest[RAW].to_list())):
+                parts.append(one_by_one(rest, records))
             if unseen:
                 keys.update(*(record for record in records if isinstance(record, dict)))
                 found = candidates(list(keys), unseen)
