@@ -320,6 +320,7 @@ def test_shuffling_the_rows_changes_no_value_or_verdict(bench):
             {datetime(2026, 1, 31): JANUARY_31, datetime(2026, 1, 31, 8): NOT},
         ),
         (datetime, pl.Datetime("ms", "Asia/Tokyo"), {NOON: NOON}),
+        (datetime, pl.Datetime("us", "UTC"), {0: datetime(1970, 1, 1, tzinfo=UTC), 2**58: NOT}),
         (Annotated[datetime, Zone("America/New_York")], pl.Datetime("us"), {datetime.max: NOT}),
     ],
     ids=str,

@@ -1,13 +1,11 @@
 """Checks the files of a stream's next batches while the later steps of this one are at work."""
 
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from contextvars import copy_context
 from pathlib import Path
 from typing import NamedTuple
 
 from tailrace.assets.base import FileInfo, Scan, Source
-from tailrace.engine.threads import in_background
 from tailrace.incremental.readers import Scratch
 from tailrace.rows import Checked, Checker
 from tailrace_contracts import Contract
@@ -29,6 +27,7 @@ class ReadAhead:
 
     def __init__(self, source: Source, contract: Contract) -> None:
         self._source, self._contract = source, contract
+        self._threads = ThreadPoolExecutor(BATCHES, "tailrace-ahead")
         self._begun: dict[Batch, tuple[Future[Ready], ExitStack]] = {}
 
     def expect(self, batches: list[Batch], check: Checker, scratch: Scratch) -> None:
@@ -38,7 +37,7 @@ class ReadAhead:
             size = sum(MOST_BYTES if file.size is None else file.size for file in batch)
             if size < MOST_BYTES and batch not in self._begun:
                 folder = (cleanup := ExitStack()).enter_context(scratch())
-                reading = in_background(copy_context(), self._read, batch, check, folder)
+                reading = self._threads.submit(self._read, batch, check, folder)
                 self._begun[batch] = reading, cleanup
 
     def take(self, batch: Batch, folder: Path) -> Ready | None:
@@ -56,6 +55,7 @@ class ReadAhead:
     def close(self) -> None:
         for batch in [*self._begun]:
             self._drop(batch)
+        self._threads.shutdown()
 
     def _drop(self, batch: Batch) -> None:
         reading, cleanup = self._begun.pop(batch)
