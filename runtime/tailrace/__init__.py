@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from tailrace.garbage import collected_afterwards
+
 # Each name is imported when it is first used, so that reading a log does not wait for trio.
 _EXPORTS = {
     "tailrace.annotations": "Inject Param Resource",
@@ -113,7 +115,8 @@ else:
             return import_module(_EXPORTERS[name])
         if name not in _HOME:
             raise AttributeError(f"module 'tailrace' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(_HOME[name]), name)
+        with collected_afterwards():
+            value = globals()[name] = getattr(import_module(_HOME[name]), name)
         return value
 
     def __dir__() -> list[str]:

@@ -20,8 +20,8 @@ from tailrace.errors import ConfigurationError
 MASK = "***"
 SHORTEST = 4  # Masking anything shorter would garble ordinary words.
 
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)([^\s/]+)(@)")
-_CREDENTIAL_OPTION = re.compile(r"passw(or)?d|secret|token|api_?key|authorization", re.IGNORECASE)
+_URL_PASSWORD = r"(://[^\s:/@]*:)([^\s/]+)(@)"
+_CREDENTIAL_OPTION = r"(?i)passw(or)?d|secret|token|api_?key|authorization"
 
 # Both are replaced, never changed, so that threads can read them without a lock.
 _masked: tuple[str, ...] = ()
@@ -80,9 +80,9 @@ def replace_secrets(option: Any, replace: Callable[[Secret], object], name: str 
     if isinstance(option, Secret):
         return replace(option)
     if isinstance(option, str):
-        if _CREDENTIAL_OPTION.search(name):
+        if re.search(_CREDENTIAL_OPTION, name):
             _learn(option, declared=False)
-        elif found := _URL_PASSWORD.search(option):
+        elif found := re.search(_URL_PASSWORD, option):
             _learn(found[2], declared=False)
     elif type(option) is dict:
         new: Mapping[Any, Any] = {k: replace_secrets(v, replace, str(k)) for k, v in option.items()}
@@ -107,7 +107,7 @@ def learn_secrets(options: dict[str, Any]) -> None:
 def mask(text: str) -> str:
     for form in _masked:
         text = text.replace(form, MASK)
-    return _URL_PASSWORD.sub(rf"\1{MASK}\3", text) if "@" in text else text
+    return re.sub(_URL_PASSWORD, rf"\1{MASK}\3", text) if "@" in text else text
 
 
 def holds_secret(encoded: bytes) -> bool:
@@ -128,7 +128,7 @@ def _learn(text: str, *, declared: bool) -> None:
 
 def _parts(secret: str) -> Iterator[str]:
     """The pieces of a secret that libraries quote by themselves."""
-    if found := _URL_PASSWORD.search(secret):
+    if found := re.search(_URL_PASSWORD, secret):
         yield from (part for part in (found[2], unquote(found[2])) if len(part) >= SHORTEST)
     yield from (part for part in secret.split() if len(part) >= 4 * SHORTEST)
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Union, get_args
+from typing import Any, Union, get_args
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tailrace.authoring.flow import Chain, Each, Fan, Flow, Named, Node, Pair, Tap, When, node
 from tailrace.core.graph import Given, Half, Many, Port, Ref, StepKind
@@ -19,7 +22,7 @@ from tailrace.plan.step_options import listed
 AnyFlow = Flow[Any, Any]
 
 
-class Wire(NamedTuple):
+class Wire(Struct, frozen=True):
     """A value on its way between steps."""
 
     ref: Ref
@@ -28,7 +31,7 @@ class Wire(NamedTuple):
     parts: tuple[Wire, ...] = ()
 
 
-class Place(NamedTuple):
+class Place(Struct, frozen=True):
     within: str | None = None
     guard: tuple[str, bool] | None = None
     defaults: Mapping[str, Any] = {}  # Step hooks from a named flow around it.
@@ -116,10 +119,10 @@ class _Flattener:
             asked, test = (yield test, given, place), _is_true
         branch = self._drafts[self._step(test, "branch", asked, place).needs[0]]
         entry = Wire(given.ref, given.type, (branch.id,))
-        yes = yield arms[0], entry, self._heading("then", place._replace(guard=(branch.id, True)))
+        yes = yield arms[0], entry, self._heading("then", replace(place, guard=(branch.id, True)))
         no = entry
         if arms[1:]:
-            other = place._replace(guard=(branch.id, False))
+            other = replace(place, guard=(branch.id, False))
             no = yield arms[1], entry, self._heading("otherwise", other)
         branch.results = (no.ref, yes.ref)
         either = Any if Any in (yes.type, no.type) else Union[yes.type, no.type]  # noqa: UP007
@@ -136,7 +139,7 @@ class _Flattener:
             self._mismatch(each, "a list", given)
         inside = self._heading(f"{each.id}, {each.limit} at a time", place)
         item = Wire(Given(), item_type(given.type))
-        result = yield flow._parts[0], item, inside._replace(within=each.id, guard=None)
+        result = yield flow._parts[0], item, replace(inside, within=each.id, guard=None)
         each.results = (result.ref,)
         return Wire(Port(each.id), list.__class_getitem__(result.type), (each.id,))
 
@@ -212,11 +215,11 @@ class _Flattener:
                     None, Code.BAD_CALLBACK, message, "Give that hook to the outermost flow."
                 )
         defaults = {**place.defaults, **flow._callbacks}
-        return self._heading(flow._name, place._replace(defaults=defaults))
+        return self._heading(flow._name, replace(place, defaults=defaults))
 
     def _heading(self, text: str, place: Place) -> Place:
         self.lines.append((place.depth, text))
-        return place._replace(depth=place.depth + 1)
+        return replace(place, depth=place.depth + 1)
 
     def _mismatch(self, draft: Draft, wanted: str, given: Wire) -> None:
         message = f"{draft.id!r} takes {wanted}, and {_giver(given)} gives {describe(given.type)}."

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -72,6 +74,9 @@ class Retry(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     unless: tuple[str, ...] | None = None
 
 
+ONCE = Retry()  # A step that has this very object is recorded without it.
+
+
 class Step(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     id: str
     kind: StepKind = "node"
@@ -85,7 +90,7 @@ class Step(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     # Its value is a dict, whose "skip" lists the dependants that it rules out, or itself.
     steers: bool = False
     hooks: dict[str, tuple[Callback, ...]] = {}
-    retry: Retry = Retry()
+    retry: Retry = ONCE
     idempotent: bool = True
     timeout_seconds: float | None = None
     tears_down: bool = False  # Whether resources may have to close before it finishes.
@@ -125,8 +130,8 @@ class Graph(Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True):
     def bodies(self) -> dict[str | None, list[Step]]:
         """The steps within each `each`, and under None those of the pipeline itself."""
         bodies: dict[str | None, list[Step]] = {None: []}
-        for step in self.steps:
-            bodies.setdefault(step.within, []).append(step)
+        for within, steps in groupby(self.steps, attrgetter("within")):
+            bodies.setdefault(within, []).extend(steps)
         return bodies
 
     @cached_property

@@ -1,11 +1,12 @@
 """Which hooks there are, and at which moment of which kind of step each is called."""
 
-from typing import NamedTuple
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from tailrace.core.graph import StepKind
 
 
-class Hooks(NamedTuple):
+class Hooks(Struct, frozen=True):
     """Each field lists hooks in the order in which they are called."""
 
     before: tuple[str, ...] = ()
@@ -17,7 +18,7 @@ class Hooks(NamedTuple):
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(name for moment in self for name in moment)
+        return tuple(name for moment in astuple(self) for name in moment)
 
 
 # Of a pipeline's hooks, those that only the runs of a stream call.
@@ -34,7 +35,8 @@ _ROWS = ("on_invalid_data", "on_quarantine", "on_quality_gate_failure")
 
 
 def _data_step(before: str, after: str, failure: str, other: tuple[str, ...] = ()) -> Hooks:
-    return _ANY_STEP._replace(
+    return replace(
+        _ANY_STEP,
         before=(*_ANY_STEP.before, before),
         success=(after, *_ANY_STEP.success),
         failure=(failure,),

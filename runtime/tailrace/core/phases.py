@@ -25,9 +25,10 @@ def advance(state: State, task: Task) -> bool:
 
 
 def fill_slots(state: State) -> None:
-    while state.ready and len(state.active) < state.graph.max_concurrency:
-        task = heappop(state.ready)[1]
-        state.active[task] = None
+    ready, active = state.ready, state.active
+    while ready and len(active) < state.graph.max_concurrency:
+        task = heappop(ready)[1]
+        active[task] = None
         if task is not state.root:
             task.skip = policy.reason_to_skip(state, task)
         if advance(state, task):
@@ -153,7 +154,10 @@ def _review(state: State, task: Task) -> None:
         task.phase, task.skip = "skip", ("branch_not_taken", None)
         return
     if not task.result.outputs:
-        task.phase = _AFTER_SUCCESS.get(task.step.kind, "praise")
+        if task.step.kind in _AFTER_SUCCESS:
+            task.phase = _AFTER_SUCCESS[task.step.kind]
+        else:
+            _praise(state, task)
         return
     task.phase = "verdict"
     for port, rows in task.result.outputs.items():

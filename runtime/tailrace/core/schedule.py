@@ -76,9 +76,10 @@ def _open_item(state: State, holder: Task, body: Body, item: Item) -> int:
             _note_outcome(body, task)
             continue
         unsettled += 1
-        task.parent, task.rank, task.waiting_for = holder, (*rank, position), 0
+        waiting_for = 0
         for need in step.needs:
-            task.waiting_for += tasks[need, item].phase != "done"
-        if task.waiting_for == 0:
+            waiting_for += tasks[need, item].phase != "done"
+        task.parent, task.rank, task.waiting_for = holder, (*rank, position), waiting_for
+        if waiting_for == 0:
             enqueue(state, task)
     return unsettled

@@ -1,20 +1,21 @@
 """Airflow's trigger rules: whether a step runs, given how those before it ended."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from tailrace.core.events import SkipReason
 from tailrace.core.graph import Trigger
 from tailrace.core.state import Task
 
 
-class _Ends(NamedTuple):
+class _Ends(Struct, frozen=True):
     succeeded: int
     skipped: int
     failed: int  # Those that an upstream failure stopped count too.
 
 
-class _Rule(NamedTuple):
+class _Rule(Struct, frozen=True):
     is_met: Callable[[_Ends], object]
     passes_failure_on: bool = False  # Otherwise, if it is not met, the step is merely skipped.
 

@@ -225,7 +225,7 @@ def _assets(plan: Plan, order: Order) -> Bound:
     if order.source_partition is None:
         return bound
     ((name, source),) = bound.sources.items()
-    return bound._replace(sources={name: source.partition(order.source_partition)})
+    return replace(bound, sources={name: source.partition(order.source_partition)})
 
 
 @lru_cache(maxsize=256)

@@ -144,7 +144,7 @@ class Admission:
             return bound
         if part.step:
             step_ids(self.plan, [part.step], "part")
-        return bound._replace(graph=graph_of(part, bound.graph))
+        return replace(bound, graph=graph_of(part, bound.graph))
 
     def store(self, value: Any) -> tuple[str, tuple[Checkpoint, ...]]:
         files: list[Checkpoint] = []

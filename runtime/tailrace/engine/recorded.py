@@ -10,6 +10,7 @@ from tailrace.core.records import Origin, Remains
 from tailrace.core.replay import replay
 from tailrace.engine.result import RunResult
 from tailrace.errors import ConfigurationError, LogError, RunRefused
+from tailrace.garbage import collected_afterwards
 from tailrace.log import Log, codec
 
 
@@ -22,6 +23,7 @@ def origin_of(log: Log, run_id: str) -> Origin:
     return next((origin for origin in reversed(origins) if origin.target), origins[-1])
 
 
+@collected_afterwards()
 def from_log(log: Log, run_id: str, folder: Path, until: int | None = None) -> RunResult[Any]:
     record = log.require(run_id)
     if record.remains is not None:
@@ -41,5 +43,5 @@ def from_file(path: os.PathLike[str], folder: Path, until: int | None = None) ->
 def _fold(events: Sequence[Event], folder: Path, until: int | None) -> RunResult[Any]:
     if until is not None and not 1 <= until <= len(events):
         raise ConfigurationError(f"The run has events 1 to {len(events)}, and so no event {until}.")
-    events = (*events,)[:until]
+    events = events if until is None else events[:until]
     return RunResult.of(replay(events), events, folder)

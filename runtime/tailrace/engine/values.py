@@ -6,7 +6,6 @@ imports nothing, and builds only the kinds named here.
 
 from __future__ import annotations
 
-import dataclasses
 import sys
 from base64 import b64decode, b64encode
 from collections import deque
@@ -193,10 +192,16 @@ def _fields_of(value: Any) -> dict[str, Any] | None:
         return msgspec.structs.asdict(value)
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return dict(value._asdict())
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if _is_dataclass(type(value)):
+        import dataclasses
+
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return fields | getattr(value, "__dict__", {})
     return None
+
+
+def _is_dataclass(kind: type) -> bool:
+    return hasattr(kind, "__dataclass_fields__")
 
 
 def _unpack(tree: Any, folder: Path) -> Any:
@@ -264,7 +269,7 @@ def class_named(name: str) -> type:
         for kind in pending:
             children: list[type] = type.__subclasses__(kind)
             pending += (child for child in children if child.__base__ is kind)
-            buildable = issubclass(kind, Enum | msgspec.Struct) or dataclasses.is_dataclass(kind)
+            buildable = issubclass(kind, Enum | msgspec.Struct) or _is_dataclass(kind)
             named_tuple = issubclass(kind, tuple) and hasattr(kind, "_asdict")
             if (buildable or named_tuple) and name.endswith(f":{kind.__qualname__}"):
                 name_of(kind)

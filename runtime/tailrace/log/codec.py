@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import islice, takewhile
 from typing import Union
 from zlib import crc32
 
@@ -35,11 +36,15 @@ def decode(
     def next_seq() -> int:
         return (events[-1].seq if events else after) + 1
 
+    remaining = iter(rows)
     try:
-        for body, checksum in rows:
-            if crc32(body) != checksum:
+        while chunk := [*islice(remaining, 256)]:  # Few enough to stay in the processor's cache.
+            bodies, checksums = zip(*chunk, strict=True)
+            if (*map(crc32, bodies),) != checksums:
+                intact = takewhile(lambda row: crc32(row[0]) == row[1], chunk)
+                events += (decode_one(body) for body, _ in intact)
                 raise ReplayError(run_id, next_seq(), _EDITED)
-            events.append(decode_one(body))
+            events += map(decode_one, bodies)
     except msgspec.DecodeError as error:
         raise LogError(
             f"Event {next_seq()} of run {run_id!r} is of a kind that this Tailrace does not know "

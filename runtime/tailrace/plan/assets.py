@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,7 +19,7 @@ from tailrace.secrets import MASK, Secret, mask, replace_secrets
 if TYPE_CHECKING:
     from tailrace.assets import Sink, Source
 
-_PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)(?::([^{}]*))?\}")
+_PLACEHOLDER = r"\{([^\W\d]\w*)(?::([^{}]*))?\}"
 
 
 class FunctionAsset(Struct, frozen=True):
@@ -31,7 +31,7 @@ class FunctionAsset(Struct, frozen=True):
     idempotent: bool = False
 
 
-class Bound(NamedTuple):
+class Bound(Struct, frozen=True):
     """The graph of one run, and its assets by name. Functions are in the plan instead."""
 
     graph: Graph
@@ -50,7 +50,7 @@ def function_asset(name: str, options: Mapping[str, Any], role: str) -> Function
 
 def placeholders(options: Mapping[str, Any]) -> list[str]:
     """The params that an asset takes, in its path or in its query."""
-    return [found[1] for found in _PLACEHOLDER.finditer(_path(options))] + _unbound(options)
+    return [found[1] for found in re.finditer(_PLACEHOLDER, _path(options))] + _unbound(options)
 
 
 def unrevealed(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def unrevealed(options: Mapping[str, Any]) -> dict[str, Any]:
 def revealed(name: str, options: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
     """An asset's options for one run."""
     given = dict(replace_secrets(dict(options), Secret.reveal))
-    if _PLACEHOLDER.search(_path(given)):
+    if re.search(_PLACEHOLDER, _path(given)):
         given["path"] = _fill(name, _path(given), params)
     where = f"The query of asset {name!r}"
     return _with_parameters(given, {it: _param(params, it, where) for it in _unbound(given)})
@@ -150,4 +150,4 @@ def _fill(asset: str, template: str, params: Mapping[str, Any]) -> str:
             )
         return value
 
-    return _PLACEHOLDER.sub(text, template)
+    return re.sub(_PLACEHOLDER, text, template)

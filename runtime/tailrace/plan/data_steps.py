@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from tailrace.assets import Sink, Source, bind_sink, bind_source
 from tailrace.assets.base import Subscription
 from tailrace.diagnostics import Code, Diagnostic
@@ -52,7 +54,8 @@ def plan_work(
         return Work()
     if options.partitioned:
         _check_partitions(draft, work)
-    return work._replace(
+    return replace(
+        work,
         fingerprint=digest(
             work.fingerprint,
             [(intake.name, intake.contract.fingerprint) for intake in draft.intakes],
@@ -60,7 +63,7 @@ def plan_work(
             [(name, contract.fingerprint) for name, contract in draft.outputs.items()],
             [gate.fingerprint for each in gates.values() for gate in each],
             work.rows and (work.rows.cursor, work.rows.watermark),
-        )
+        ),
     )
 
 
@@ -130,7 +133,8 @@ def _plan_asset(
     work = Work(fingerprint, None, RowWork(**rows), asset.location)
     if reads or not isinstance(asset, Sink):
         return work
-    return work._replace(
+    return replace(
+        work,
         idempotent=asset.idempotent,
         appends=asset.write_mode == "append",
         shares=asset.write_mode in ("append", "merge"),

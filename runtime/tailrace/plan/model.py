@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
@@ -85,7 +85,7 @@ class RowWork(Struct, frozen=True, kw_only=True):
     route: str | None = None  # Beside Spark steps: where its rows go, in words.
 
 
-class Work(NamedTuple):
+class Work(Struct, frozen=True):
     """What a step does, apart from when and how often. The planner builds a step around it."""
 
     fingerprint: str = ""

@@ -12,6 +12,7 @@ from tailrace.core.hooks import HOOKS
 from tailrace.core.records import Origin
 from tailrace.diagnostics import Code, Diagnostic, ValidationReport
 from tailrace.errors import ConfigurationError, suggest
+from tailrace.garbage import collected_afterwards
 from tailrace.plan import calls
 from tailrace.plan.assets import placeholders
 from tailrace.plan.blueprint import Blueprint, Draft, Target
@@ -45,6 +46,7 @@ def validate(target: Target, profile: Profile | None, *, imports: bool = False) 
     return ValidationReport(blueprint.id, planner.plan(profile, Origin()).diagnostics)
 
 
+@collected_afterwards()
 def make_plan(target: Target, profile: Profile) -> Plan:
     blueprint = target.blueprint()
     if blueprint.resolve:

@@ -16,7 +16,9 @@ from importlib.util import resolve_name
 from itertools import islice
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from tailrace.packages import OURS, STANDARD_LIBRARY, package_of
 from tailrace.plan.code import digest, innermost
@@ -190,7 +192,7 @@ def attributes_taken(function: object, parameter: str) -> set[str]:
     return {name for argument, name in reading.attributes if argument == parameter}
 
 
-class _Reading(NamedTuple):
+class _Reading(Struct, frozen=True):
     fingerprint: str
     names: tuple[str, ...]  # Every global, attribute and import that it mentions.
     assigned: set[str]  # The variables of its surroundings that it sets.

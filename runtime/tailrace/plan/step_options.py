@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from tailrace.core.graph import Retry, StepKind
+from tailrace.core.graph import ONCE, Retry, StepKind
 from tailrace.core.hooks import HOOKS
 from tailrace.options import parse_options, refuse_unknown
 from tailrace.profile import Count, Delay, Execution, Timeout
@@ -35,13 +35,14 @@ class StepOptions(Struct, frozen=True, kw_only=True):
 
     def retry(self, execution: Execution) -> Retry:
         delay = self.retry_delay_seconds
-        return Retry(
+        retry = Retry(
             maximum_attempts=self.maximum_attempts or execution.maximum_attempts,
             delay_seconds=execution.retry_delay_seconds if delay is None else delay,
             backoff=execution.retry_backoff,
             max_delay_seconds=execution.retry_max_delay_seconds,
             jitter=execution.retry_jitter,
         )
+        return ONCE if retry == ONCE else retry
 
     def timeout(self, execution: Execution) -> float | None:
         return execution.timeout_seconds if self.timeout_seconds is UNSET else self.timeout_seconds

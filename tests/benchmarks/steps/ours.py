@@ -16,8 +16,6 @@ from functools import reduce
 
 STARTED = time.perf_counter()
 
-import trio
-
 from tailrace import Profile, Runtime, node
 
 attempts = Counter()
@@ -57,6 +55,8 @@ def chain(runtime, n):
 
 
 def async_chain(runtime, n):
+    import trio
+
     flow = planned(runtime, reduce(operator.rshift, [inc_async] * n))
     return lambda: trio.run(runtime.arun, flow, 0).value, n
 
