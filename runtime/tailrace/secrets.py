@@ -9,6 +9,7 @@ import base64
 import json
 import os
 import re
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -26,7 +27,14 @@ _CREDENTIAL_OPTION = r"(?i)passw(or)?d|secret|token|api_?key|authorization"
 # Both are replaced, never changed, so that threads can read them without a lock.
 _masked: tuple[str, ...] = ()
 _revealed: tuple[bytes, ...] = ()
-_known: dict[str, bool] = {}
+_known: dict[str, bool] = {}  # Whether each came from a Secret, rather than from a plain option.
+_learning = threading.Lock()
+if hasattr(os, "register_at_fork"):  # Or a child could inherit the lock, held by nobody.
+    os.register_at_fork(
+        before=_learning.acquire,
+        after_in_parent=_learning.release,
+        after_in_child=_learning.release,
+    )
 
 
 class Secret:
@@ -118,12 +126,14 @@ def _learn(text: str, *, declared: bool) -> None:
     global _masked, _revealed
     if len(text) < SHORTEST or _known.get(text) in (True, declared):
         return
-    _known[text] = declared
-    forms = {secret: set(_spellings(secret)) for secret in list(_known)}
-    whole = {form for secret, each in forms.items() if _known[secret] for form in each}
-    parts = {form for secret in forms for part in _parts(secret) for form in _spellings(part)}
-    _masked = tuple(sorted(parts.union(*forms.values()), key=len, reverse=True))
-    _revealed = tuple(form.encode(errors="backslashreplace") for form in whole)
+    with _learning:
+        known = _known | {text: declared or _known.get(text, False)}
+        forms = {secret: set(_spellings(secret)) for secret in known}
+        whole = {form for secret, each in forms.items() if known[secret] for form in each}
+        parts = {form for secret in forms for part in _parts(secret) for form in _spellings(part)}
+        _masked = tuple(sorted(parts.union(*forms.values()), key=len, reverse=True))
+        _revealed = tuple(form.encode(errors="backslashreplace") for form in whole)
+        _known[text] = known[text]  # Last, since a thread that finds it here takes it to be masked.
 
 
 def _parts(secret: str) -> Iterator[str]:

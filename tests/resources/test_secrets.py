@@ -3,6 +3,8 @@
 import base64
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 from urllib.parse import quote
 
@@ -104,3 +106,27 @@ def test_a_secret_is_masked_before_its_provider_has_opened(monkeypatch):
     assert (quote_it >> use).run(None, profile, raise_on_failure=False).errors[
         0
     ].error.message == "***"
+
+
+REVEALED_AT_ONCE = """
+import os, sys, threading
+from concurrent.futures import ThreadPoolExecutor
+from tailrace.secrets import MASK, Secret, mask
+
+def reveal(name):
+    together.wait()
+    return mask(Secret.env(name).reveal())
+
+sys.setswitchinterval(1e-5)
+together = threading.Barrier(8)
+secrets = {f"KEY_{n}": os.urandom(12).hex() for n in range(40)}
+os.environ.update(secrets)
+with ThreadPoolExecutor(8) as pool:
+    assert {*pool.map(reveal, secrets)} == {MASK}
+assert {*map(mask, secrets.values())} == {MASK}
+"""
+
+
+def test_secrets_that_threads_reveal_at_once_are_all_masked():
+    # In a process of its own, since a process never forgets a secret.
+    subprocess.run([sys.executable, "-c", REVEALED_AT_ONCE], check=True, timeout=60)
