@@ -52,6 +52,14 @@ def test_a_region_outlasts_an_arm_that_is_skipped_in_its_midst(notes, profile):
     assert notes == ["open", "close"]
 
 
+def test_a_region_closes_when_a_very_deep_arm_is_not_taken(notes, profile):
+    arm = use
+    for _ in range(1100):
+        arm = when(bool, arm)
+    (use >> arm >> node(lambda: notes.append("later"))).run("", profile)
+    assert notes == ["open", "close", "later"]
+
+
 def test_a_step_that_was_ruled_out_before_the_region_opened_does_not_hold_it(notes, profile):
     flow = ((node(lambda: 1 / 0) & use) >> use) & node(lambda: notes.append("z"))
     flow.run("x", profile, raise_on_failure=False)

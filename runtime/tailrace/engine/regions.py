@@ -1,7 +1,5 @@
 """When a region ends: once each of its steps has ended, or is sure to be skipped."""
 
-from collections.abc import Iterator
-
 from tailrace.core.state import Item, State, Task
 from tailrace.plan.model import Plan
 
@@ -28,19 +26,25 @@ class Regions:
         if not (self._members and task.step_id):
             return []
         if task.fine:
-            skipped = [*self._arm(task.step_id, not task.answer)]
+            skipped = self._arm(task.step_id, not task.answer)
         else:
             skipped = [*self._state.graph.downstream({task.step_id})]
         self._ruled_out.update((step, task.item) for step in skipped)
         names = dict.fromkeys(self._plan.by_id[step].region for step in (task.step_id, *skipped))
         return [(name, task.item) for name in names if name and self._is_over(name, task.item)]
 
-    def _arm(self, branch: str, *answers: bool) -> Iterator[str]:
+    def _arm(self, branch: str, answer: bool) -> list[str]:
+        """The steps that run only if a branch gives an answer, however deep in other branches."""
         graph = self._state.graph
-        for step in graph.dependants.get(branch, ()):
-            if any(graph.by_id[step].guard == (branch, answer) for answer in answers):
-                yield step
-                yield from self._arm(step, True, False)
+
+        def guarded_by(step: str, *answers: bool) -> list[str]:
+            guards = [(step, each) for each in answers]
+            return [it for it in graph.dependants.get(step, ()) if graph.by_id[it].guard in guards]
+
+        steps = guarded_by(branch, answer)
+        for step in steps:  # A loop, since branches can be nested deeper than Python recurses.
+            steps += guarded_by(step, True, False)
+        return steps
 
     def _is_over(self, name: str, item: Item) -> bool:
         keys = ((step, item) for step in reversed(self._members[name]))
