@@ -29,7 +29,7 @@ class Simulation:
     """One program. A seed's program is that of `seed // SCHEDULES_A_PROGRAM`."""
 
     def __init__(self, program_seed):
-        self.disk = Disk()
+        self.disk = Disk(tears=True)
         self.world = World(self.disk)
         kind = RandomPipeline if program_seed % ROWS_EVERY == 3 else RandomFlow
         self.program = kind(program_seed, self.world)
@@ -70,14 +70,14 @@ class Simulation:
         WORKERS.set(self.workers)
         CLOCK.set(TrioClock())
         stormy_lives = self.random.randint(1, 5) if crash_after is None else 0
-        decisions = {}
+        decisions, room = {}, crash_after
         for life in range(stormy_lives + 30):
             stormy = life < stormy_lives
             self.world.trouble = self.random.choice((0, 0.05, 0.3)) if stormy else 0
             if stormy and self.random.random() < 0.6:
-                crash_after = len(self.disk.events) + self.random.randrange(40)
-            self.disk.boot(crash_after or None)
-            crash_after = None
+                room = self.random.randrange(40)
+            self.disk.boot(room if room or self.disk.events else None)
+            room = None
             cancel_after = self.random.choice((0, 0.5, 30, *[1e9] * 9)) if stormy else 1e9
             try:
                 result = await self.live(cancel_after, decisions)
@@ -130,7 +130,7 @@ class Simulation:
             pass
         await self.workers.drain()
         assert not world.violations, world.violations
-        assert not self.disk.is_claimed
+        assert not self.disk.claimed
         assert world.most_running <= program.execution["max_concurrency"]
         if self.disk.is_dead:
             self.counts["crashes"] += 1

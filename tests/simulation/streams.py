@@ -5,7 +5,7 @@ The source, the checks and the checkpoints are real. The log, threads and time a
 
 import shutil
 from collections import Counter
-from contextlib import chdir, nullcontext, suppress
+from contextlib import chdir, suppress
 from datetime import timedelta
 from pathlib import Path
 from random import Random
@@ -13,121 +13,22 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import trio
-from msgspec.structs import replace
 from trio.testing import MockClock
 
 from orders_feed import FILES, FOLDER, TABLE, Feed, drop, insert, order
-from simulation.machine import Crash, Tasks, TrioClock
-from tailrace import Cursor, PermanentError, RunRefused, Runtime, TransientError, Watermark
+from simulation.machine import Crash, Disk, Tasks, TrioClock
+from tailrace import Cursor, PermanentError, Runtime, TransientError, Watermark
 from tailrace.core.hooks import BATCH_HOOKS, QUERY_HOOKS
 from tailrace.engine import checkpoints
 from tailrace.engine.clock import CLOCK
 from tailrace.engine.threads import WORKERS
-from tailrace.log import Log, Position, PositionMoved, RunRecord
 
 LOOK_BACK = 10  # In minutes.
 
 
-class Journal:
-    """A log of many runs, as a list of commits. It can end at any, and lose the unsynced."""
-
-    try_append = Log.try_append
-
-    def __init__(self):
-        self.commits, self.synced = [], 0
-        self.boot()
-
-    def boot(self, room=None):
-        self.is_dead, self.room, self.claimed = False, room, set()
-        self.events, self.records, self.values = {}, {}, {}
-        for commit in self.commits:
-            commit()
-
-    def lose_power(self, random):
-        del self.commits[random.randint(self.synced, len(self.commits)) :]
-
-    def commit(self, change, moves=()):
-        self.is_dead |= self.room == 0
-        self.fence(None)
-        for move in moves:
-            if self.position(move.pipeline_id, move.name) != move.expected:
-                raise PositionMoved(move.pipeline_id, move.name)
-
-        def apply():
-            change()
-            self.values.update({(it.pipeline_id, it.name): it.value for it in moves})
-
-        self.room = self.room and self.room - 1
-        self.commits.append(apply)
-        apply()
-
-    def append(self, events, moves=()):
-        first, last = events[0], events[-1]
-
-        def change():
-            kept = self.events.setdefault(first.run_id, [])
-            kept += events
-            self.records[first.run_id] = RunRecord(
-                run_id=first.run_id,
-                pipeline_id=kept[0].graph.pipeline.id,
-                status=last.status if last.type == "run_finished" else "interrupted",
-                started_at=kept[0].at,
-            )
-
-        self.commit(change, moves)
-
-    def move(self, *moves):
-        self.commit(lambda: None, moves)
-
-    def prune(self, run_id, remains):
-        def change():
-            del self.events[run_id]
-            self.records[run_id] = replace(self.records[run_id], remains=remains)
-
-        self.commit(change)
-
-    def forget(self, run_id):
-        if run_id not in self.events:
-            self.commit(lambda: self.records.pop(run_id, None))
-
-    def claim(self, run_id):
-        self.fence(run_id)
-        if run_id in self.claimed:
-            raise RunRefused("It is claimed.")
-        self.claimed.add(run_id)
-        return self.records.get(run_id)
-
-    def release(self, run_id):
-        self.claimed.discard(run_id)
-
-    def fence(self, run_id):
-        if self.is_dead:
-            raise Crash
-        return nullcontext()
-
-    def sync(self):
-        if not self.is_dead:
-            self.synced = len(self.commits)
-
-    def find(self, run_id):
-        return self.records.get(run_id)
-
-    def read(self, run_id):
-        return list(self.events[run_id])
-
-    def position(self, pipeline_id, name):
-        return self.values.get((pipeline_id, name))
-
-    def positions(self, pipeline_id):
-        return [Position(*key, value) for key, value in self.values.items()]
-
-    def cancel_requests(self):
-        return []
-
-
 class StreamSimulation:
     def __init__(self, seed):
-        self.random, self.log, self.counts = Random(f"stream {seed}"), Journal(), Counter()
+        self.random, self.log, self.counts = Random(f"stream {seed}"), Disk(), Counter()
         self.sent, self.newest, self.trouble, self.told = [], 0, 0, {}
         self.from_table = seed % 2
         cursor = Cursor.column("at", key="id", look_back=timedelta(minutes=LOOK_BACK))
@@ -205,7 +106,7 @@ class StreamSimulation:
         if finished:
             assert sorted(found) == sorted(self.sent), "every record is published"
             assert sum(self.told.values()) == len(self.sent), "each batch is told of"
-            assert len(self.log.records) <= 6, "old runs are dropped"
+            assert len(self.log.runs) <= 6, "old runs are dropped"
             self.counts["records"] += len(found)
 
 
