@@ -152,6 +152,17 @@ def test_any_function_is_a_source_or_a_sink():
     assert written == [Number(n=0), Number(n=1)]
 
 
+def test_an_unused_function_that_cannot_take_rejects_asks_for_no_param():
+    def post(rows, channel: Param[str]):
+        raise AssertionError
+
+    class Reading(Pipeline):
+        raw: Extract[Number] = Extract(asset="a", on_invalid_data=lambda context: None)
+
+    profile = Profile(assets={"a": numbers(1), "hook": {"plugin": "function", "write": post}})
+    assert Reading.run(profile).success
+
+
 class Stamp(Transformation):
     rows: Input[Number]
     day: Param[date]

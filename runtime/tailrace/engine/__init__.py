@@ -1,5 +1,6 @@
 """The trio shell around the core. It does what the core decides, and reports how that went.
 
-`runtime` takes a request, `admission` makes it a new or a resumed `Run`, and a `supervisor` turns
-that run's commands into `attempts` and `deliveries`, each of which is an `Activity`.
+`runtime` takes a request, and the `launcher` claims its id. `admission` makes it a new `Run`, or
+`resumption` a resumed one. A `supervisor` then hands that run's `commands` to `attempts` and
+`deliveries`, which call user code through an `Activity`.
 """

@@ -1,4 +1,4 @@
-"""Checks a request and claims its run id. A new id starts a run; for others see `resumption`."""
+"""Checks a request, and makes a `Run` of it. For a known id, `resumption` builds on this."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tailrace.core import events as e
 from tailrace.core import stamps
 from tailrace.core.parts import graph_of
-from tailrace.core.records import Checkpoint, Remains
+from tailrace.core.records import Checkpoint
 from tailrace.core.state import State, key_of
 from tailrace.engine import values
 from tailrace.engine.arguments import checked_id, step_ids, stored_params
@@ -60,27 +60,11 @@ class Admission:
             folder, key_of(plan.id, self.run_id), plan.profile.checkpoints
         )
 
-    def admit(self, value: Any, cancel: str | None = None) -> Run | Remains:
-        """A `Run` comes claimed, and must be released."""
-        record = self.log.claim(self.run_id)
-        admitted: Run | Remains | None = None
-        try:
-            if record is None:
-                admitted = self._start(value)
-            else:
-                from tailrace.engine.resumption import readmit
-
-                admitted = readmit(self, record, value, cancel)
-            return admitted
-        finally:
-            if not isinstance(admitted, Run):
-                self.log.release(self.run_id)
-
     def params(self) -> dict[str, Any]:
         """As a new run would have them, with their defaults."""
         return self._loaded(self.given_params or {})
 
-    def _start(self, value: Any) -> Run:
+    def start(self, value: Any) -> Run:
         params = self.given_params or {}
         assets = self.bind(params)
         stored, files = self.store(None if value is NO_INPUT else value)

@@ -111,10 +111,8 @@ class _Finder:
                 yield self._failure(event, self._errors.pop(attempt))
                 if event.reason == "unsafe" and attempt not in self._told_unsafe:
                     yield self._unsafe(event)
-            case e.StepFinished(status="failed") if (
-                attempt in self._errors
-            ):  # Its retry never began.
-                yield self._failure(event, self._errors[attempt])
+            case e.StepFinished(status="failed") if attempt in self._errors:
+                yield self._failure(event, self._errors[attempt])  # Its retry never began.
             case e.StepSkipped(reason="needs_decision"):
                 message = "It is not idempotent, and an earlier attempt began but did not succeed."
                 yield self._at(event, Code.NEEDS_DECISION, message, self._how_to_decide(event))

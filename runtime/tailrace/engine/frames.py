@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.errors import TailraceError
+from tailrace.packages import package_of
 
 _KINDS = frozenset(
     {
@@ -17,7 +18,7 @@ _KINDS = frozenset(
 
 
 def kind_of(value: object) -> str | None:
-    kind = f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
+    kind = f"{package_of(type(value).__module__)}.{type(value).__name__}"
     return kind if kind in _KINDS else None
 
 

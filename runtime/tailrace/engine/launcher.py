@@ -18,6 +18,7 @@ from tailrace.plan.model import Plan
 from tailrace.whereabouts import refuse_while_importing
 
 if TYPE_CHECKING:
+    from tailrace.core.records import Remains
     from tailrace.engine.host import Host
     from tailrace.engine.loops import Loop
     from tailrace.engine.observers import Observer
@@ -107,7 +108,7 @@ class Launcher:
         refuse_while_importing()
         plan, host = target if isinstance(target, Plan) else self._plan(target), self.host
         admission = Admission(plan, host.log, host.folder, self._observers(), options)
-        run = admission.admit(value, cancel)
+        run = _claim(admission, value, cancel)
         if not isinstance(run, Run):
             return RunResult(admission.run_id, plan.id, run, (), host.folder)
         self.equip(run)
@@ -126,6 +127,23 @@ class Series(Protocol[T]):
 
     async def carry_out(self, launcher: Launcher, control: Control) -> T:
         """Called on the engine's loop, and stopped only through `control`."""
+
+
+def _claim(admission: Admission, value: Any, cancel: str | None) -> Run | Remains:
+    """A `Run` comes claimed, and must be released."""
+    record = admission.log.claim(admission.run_id)
+    admitted: Run | Remains | None = None
+    try:
+        if record is None:
+            admitted = admission.start(value)
+        else:
+            from tailrace.engine.resumption import readmit
+
+            admitted = readmit(admission, record, value, cancel)
+        return admitted
+    finally:
+        if not isinstance(admitted, Run):
+            admission.log.release(admission.run_id)
 
 
 def _result_of(run: Run) -> RunResult[Any]:

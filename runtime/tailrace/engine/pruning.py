@@ -1,40 +1,23 @@
 """Drops the events and files of finished runs, and keeps the outcome of each id."""
 
-from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
 
 import msgspec
 
-from tailrace.core.graph import Graph
 from tailrace.core.records import Remains
 from tailrace.core.replay import replay
 from tailrace.core.state import key_of
 from tailrace.engine import parts, values
 from tailrace.engine.checkpoints import Bucket, Checkpoints
 from tailrace.engine.clock import CLOCK
+from tailrace.engine.identity import identity_of
 from tailrace.engine.passing import Passing
 from tailrace.errors import RunRefused
 from tailrace.incremental.holds import is_needed
 from tailrace.log import Log
-from tailrace.plan.code import digest
 
 LARGEST_KEPT_VALUE = 4096
-
-
-def identity_of(value: str | None, params: Mapping[str, str], graph: Graph) -> dict[str, str]:
-    """What must be the same for a request to mean the same run, in the words of a refusal."""
-    identity = {"set of params": digest(sorted(params.items()))}
-    if value is not None:
-        identity["input"] = digest(msgspec.json.encode(msgspec.json.decode(value), order="sorted"))
-    for step in graph.steps:
-        if step.kind == "load" and step.location and not step.location.startswith("function "):
-            identity[destination_of(step.id)] = step.location
-    return identity
-
-
-def destination_of(step_id: str) -> str:
-    return f"destination for step {step_id!r}"
 
 
 def prune(

@@ -11,7 +11,7 @@ from tailrace.core.replay import replay
 from tailrace.core.resume import stale_steps
 from tailrace.core.state import State
 from tailrace.engine.admission import Admission
-from tailrace.engine.pruning import destination_of, identity_of
+from tailrace.engine.identity import destination_of, identity_of
 from tailrace.engine.request import NO_INPUT
 from tailrace.engine.run import Run
 from tailrace.engine.staleness import LOST, Decisions, damaged_steps, refuse_unsafe

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 
@@ -14,9 +14,11 @@ from tailrace.core.records import ErrorInfo
 from tailrace.core.state import State, Task
 from tailrace.engine.held import Held
 from tailrace.engine.loops import Loop, settled
-from tailrace.engine.regions import Regions
 from tailrace.errors import TailraceError
 from tailrace.plan.model import Binding, Plan
+
+if TYPE_CHECKING:
+    from tailrace.engine.regions import Regions
 
 
 class Scope:
@@ -82,6 +84,8 @@ class RunScopes:
 
     @cached_property
     def _regions(self) -> Regions:
+        from tailrace.engine.regions import Regions
+
         return Regions(self.plan, self._state)
 
     def share(self, binding: Binding, lease: Lease) -> Held:

@@ -11,7 +11,7 @@ from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.run import files_of
 from tailrace.errors import RunRefused
 from tailrace.plan.assets import Bound
-from tailrace.plan.model import Plan, PlannedStep
+from tailrace.plan.model import Plan, with_dependencies
 
 LOST = "its checkpoint is missing or damaged"
 
@@ -38,8 +38,11 @@ def damaged_steps(
         # A source that this run itself writes has no newer rows to offer.
         if task.step.location not in written and _source_has_changed(task, assets):
             damaged[planned.id] = "its source has changed"
+        asked = planned.call.resources.values() if planned.call else ()
         for name, region in unclosed:
-            if region in (None, planned.region) and name in _used_by(planned, plan):
+            if region in (None, planned.region) and name in with_dependencies(
+                asked, plan.available
+            ):
                 damaged[planned.id] = f"the resource {name!r} failed to close after it"
         for file in files_of(task.result):
             if checkpoints.is_intact(file):
@@ -153,20 +156,9 @@ def _unclosed_resources(events: Sequence[e.Event], plan: Plan) -> Iterator[tuple
         if type(event) is e.RunResumed:
             return
         for error in event.errors if type(event) is e.TeardownFinished else ():
-            binding, closer = (
-                plan.available.get(error.resource or ""),
-                plan.by_id.get(event.step_id),
-            )
+            binding = plan.available.get(error.resource or "")
+            closer = plan.by_id.get(event.step_id)
             if binding and closer is plan.pipeline:
                 yield binding.name, None
             elif binding and closer and closer.region and binding.scope == "region":
                 yield binding.name, closer.region
-
-
-def _used_by(planned: PlannedStep, plan: Plan) -> list[str]:
-    """The resources of a step's own function, and those that they depend on."""
-    names = [*planned.call.resources.values()] if planned.call else []
-    for name in names:
-        call = plan.available[name].call
-        names += call.resources.values() if call else ()
-    return names

@@ -74,10 +74,10 @@ class Supervisor:
         assert opening is not None
         if limit := self._run.plan.profile.execution.run_timeout_seconds:
             self._deadline = opening.at + timedelta(seconds=limit)
-        inherited = [task.command for task in state.tasks.values() if task.command]
+        cut_off = [task.command for task in state.tasks.values() if task.command]
         self._record(opening)
         # Waits, teardowns and writes of rejects that a crash cut off carry on unannounced.
-        carried = [c for c in inherited if state.tasks[c.step_id, c.item].command is c]
+        carried = [it for it in cut_off if state.tasks[it.step_id, it.item].command is it]
         while not (self._fault or self._control.aborted):
             self._consider_stopping()
             events = await self._commit() if self._uncommitted else []

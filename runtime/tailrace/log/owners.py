@@ -6,6 +6,8 @@ the process dies, a forked child does not inherit it, and SQLite makes it work o
 
 import os
 import sqlite3
+import time
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -34,3 +36,11 @@ def is_alive(folder: Path, name: str) -> bool:
     finally:
         probe.close()
     return False
+
+
+def forget_the_dead(folder: Path) -> None:
+    for path in folder.glob("*"):
+        # A young file may belong to an owner that is about to lock it.
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - 60 and not is_alive(folder, path.name):
+                path.unlink()

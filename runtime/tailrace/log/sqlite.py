@@ -9,53 +9,21 @@ from __future__ import annotations
 import os
 import sqlite3
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
-from errno import ENOSPC
 from pathlib import Path
 from typing import Any
 from zlib import crc32
 
 from tailrace.core.events import Event, RunFinished, RunResumed, RunStarted
 from tailrace.durability import flush, flush_descriptor
-from tailrace.errors import LogError, RunRefused
+from tailrace.errors import LogError
 from tailrace.log import codec
 from tailrace.log.base import Log, Move, Position, PositionMoved, RunRecord, RunTaken, listed_status
-from tailrace.log.owners import Owner, is_alive
-from tailrace.state_folder import create_state_folder
+from tailrace.log.owners import Owner, forget_the_dead, is_alive
+from tailrace.log.sqlite_file import connect_to_read, connect_to_write, explain
 
-BUSY_SECONDS = 60
-
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS runs (
-    id INTEGER PRIMARY KEY,
-    run_id TEXT NOT NULL UNIQUE,
-    pipeline_id TEXT NOT NULL,
-    started_at REAL NOT NULL,
-    finished_at REAL,
-    status TEXT,
-    last_seq INTEGER,
-    owner TEXT,
-    cancel_requested INTEGER NOT NULL DEFAULT 0,
-    remains TEXT
-);
-CREATE TABLE IF NOT EXISTS events (
-    id INTEGER PRIMARY KEY,  -- The run's id in the high 32 bits, and `seq` in the low ones.
-    body BLOB NOT NULL,
-    crc32 INTEGER NOT NULL
-);
-CREATE TABLE IF NOT EXISTS positions (
-    pipeline_id TEXT NOT NULL,
-    name TEXT NOT NULL,
-    value TEXT NOT NULL,
-    PRIMARY KEY (pipeline_id, name)
-) WITHOUT ROWID;
-PRAGMA user_version = {codec.FORMAT_VERSION};
-COMMIT;
-"""
 _INSERTS = [f"INSERT INTO events VALUES {','.join(['(?,?,?)'] * count)}" for count in range(33)]
 _OPENINGS = (RunStarted, RunResumed)
 _OF_RUN = "id > (?1 << 32) + ?2 AND id < (?1 + 1) << 32"  # Its events after a position.
@@ -64,8 +32,7 @@ _RECORD = "run_id, pipeline_id, started_at, finished_at, status, owner, cancel_r
 
 class SqliteLog(Log):
     def __init__(self, folder: Path, *, read_only: bool = False) -> None:
-        self._folder = folder
-        self._path = folder / "log.db"
+        self._path, self._owners = folder / "log.db", folder / "owners"
         self._lock = threading.Lock()
         self._claimed: dict[str, int | None] = {}  # By run id, its row once it has one.
         self._sync_lock = threading.Lock()
@@ -73,7 +40,7 @@ class SqliteLog(Log):
         self._wal: int | None = None
         self._owner: Owner | None = None
         with self._explained():
-            self._db = self._connect_to_read() if read_only else self._connect_to_write()
+            self._db = (connect_to_read if read_only else connect_to_write)(self._path)
 
     def claim(self, run_id: str) -> RunRecord | None:
         with self._explained():
@@ -87,7 +54,7 @@ class SqliteLog(Log):
                     if record.status == "running":
                         raise RunTaken(run_id)
                     take = "UPDATE runs SET owner = ? WHERE run_id = ? RETURNING id"
-                    ((row_id,),) = self._db.execute(take, (self._name(), run_id))
+                    ((row_id,),) = self._db.execute(take, (self._owner_name(), run_id))
             self._claimed[run_id] = row_id
             return record
 
@@ -95,7 +62,7 @@ class SqliteLog(Log):
         with suppress(LogError), self._explained():  # If it fails, the claim dies with the owner.
             if (row_id := self._claimed.pop(run_id, None)) is not None:
                 free = "UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?"
-                self._db.execute(free, (row_id, self._name()))
+                self._db.execute(free, (row_id, self._owner_name()))
 
     def append(self, events: Sequence[Event], moves: Sequence[Move] = ()) -> None:
         is_plain = type(events[0]) not in _OPENINGS and type(events[-1]) is not RunFinished
@@ -107,7 +74,7 @@ class SqliteLog(Log):
                 else:
                     self._append_together(events, moves)
             except (sqlite3.Error, OSError) as error:
-                raise self._explain(error) from None
+                raise explain(error, self._path) from None
             self._commits += 1
 
     def sync(self) -> None:
@@ -120,10 +87,10 @@ class SqliteLog(Log):
                 if self._wal is None:
                     # SQLite keeps its locks on other files, so this descriptor disturbs none.
                     self._wal = os.open(f"{self._path}-wal", os.O_RDWR)
-                    flush(self._folder)
+                    flush(self._path.parent)
                 flush_descriptor(self._wal)
             except OSError as error:
-                raise self._explain(error) from None
+                raise explain(error, self._path) from None
             self._synced = covered
 
     def read(self, run_id: str, *, after: int = 0) -> list[Event]:
@@ -209,12 +176,7 @@ class SqliteLog(Log):
     def compact(self) -> None:
         with self._explained():
             self._db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
-            owners = self._folder / "owners"
-            for path in owners.glob("*"):
-                # A young file may belong to an owner that is about to lock it.
-                with suppress(FileNotFoundError):
-                    if path.stat().st_mtime < time.time() - 60 and not is_alive(owners, path.name):
-                        path.unlink()
+            forget_the_dead(self._owners)
 
     def close(self) -> None:
         with self._lock, self._sync_lock:
@@ -225,49 +187,8 @@ class SqliteLog(Log):
             if self._owner:
                 self._owner.close()
 
-    def _connect_to_write(self) -> sqlite3.Connection:
-        create_state_folder(self._folder)
-        db, version = self._connect("mode=rwc")
-        give_up = time.monotonic() + BUSY_SECONDS
-        while True:
-            try:
-                db.executescript("PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError as error:
-                # When processes race to create the file, SQLite does not wait here by itself.
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
-                    raise
-                time.sleep(0.01)
-        if version == 0:
-            db.executescript(_SCHEMA)
-        return db
-
-    def _connect_to_read(self) -> sqlite3.Connection:
-        if not self._path.exists():
-            raise RunRefused(
-                f"There is no log in {self._folder}. Run a pipeline first, or name the state "
-                "folder with --state or TAILRACE_STATE."
-            )
-        # Even a reader must create the WAL's files, which a read-only folder does not allow.
-        frozen = not os.access(self._folder, os.W_OK) and not Path(f"{self._path}-wal").exists()
-        return self._connect("mode=ro&immutable=1" if frozen else "mode=ro")[0]
-
-    def _connect(self, mode: str) -> tuple[sqlite3.Connection, int]:
-        db = sqlite3.connect(
-            f"{self._path.as_uri()}?{mode}",
-            uri=True,
-            timeout=BUSY_SECONDS,
-            isolation_level=None,
-            check_same_thread=False,
-        )
-        ((version,),) = db.execute("PRAGMA user_version")
-        if version > codec.FORMAT_VERSION:
-            db.close()
-            raise codec.newer_format(f"The log {self._path}", version)
-        return db, version
-
-    def _name(self) -> str:
-        self._owner = self._owner or Owner(self._folder / "owners")
+    def _owner_name(self) -> str:
+        self._owner = self._owner or Owner(self._owners)
         return self._owner.name
 
     def _append_together(self, events: Sequence[Event], moves: Sequence[Move]) -> None:
@@ -306,7 +227,12 @@ class SqliteLog(Log):
         try:
             return self._db.execute(
                 "INSERT INTO runs (run_id, pipeline_id, started_at, owner) VALUES (?, ?, ?, ?)",
-                (started.run_id, started.graph.pipeline.id, started.at.timestamp(), self._name()),
+                (
+                    started.run_id,
+                    started.graph.pipeline.id,
+                    started.at.timestamp(),
+                    self._owner_name(),
+                ),
             ).lastrowid
         except sqlite3.IntegrityError:
             raise RunTaken(started.run_id) from None
@@ -327,7 +253,7 @@ class SqliteLog(Log):
         if self._owner and owner == self._owner.name:
             held = run_id in self._claimed
         else:
-            held = owner is not None and is_alive(self._folder / "owners", owner)
+            held = owner is not None and is_alive(self._owners, owner)
         return RunRecord(
             run_id=run_id,
             pipeline_id=pipeline_id,
@@ -345,26 +271,4 @@ class SqliteLog(Log):
             try:
                 yield
             except (sqlite3.Error, OSError) as error:
-                raise self._explain(error) from None
-
-    def _explain(self, error: sqlite3.Error | OSError) -> LogError:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        # The plain error is for a table or a column that is not there.
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
-            return LogError(
-                f"The log {self._path} is damaged ({error}). It has been left as it is. Restore "
-                "it from a backup, salvage it with sqlite3's .recover, or use another state folder."
-            )
-        if code == sqlite3.SQLITE_BUSY:
-            remedy = f"Another process has kept it locked for {BUSY_SECONDS} seconds. End that one"
-        elif (
-            code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
-            or getattr(error, "errno", 0) == ENOSPC
-        ):
-            remedy = "The disk may be full. Free some space"
-        else:
-            remedy = "Make the folder writable, or choose another with `state` or TAILRACE_STATE"
-        return LogError(
-            f"The state folder {self._folder} cannot be used: {error}. {remedy}, then run the "
-            "same id again. Nothing that was recorded is lost."
-        )
+                raise explain(error, self._path) from None

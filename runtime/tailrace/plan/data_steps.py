@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from tailrace.assets import Sink, Source, bind_sink, bind_source
 from tailrace.assets.base import Subscription
-from tailrace.diagnostics import Code, Diagnostic
+from tailrace.diagnostics import Code
 from tailrace.errors import ConfigurationError, suggest
+from tailrace.packages import package_of
 from tailrace.plan import calls
 from tailrace.plan.assets import function_asset, unrevealed
 from tailrace.plan.blueprint import Draft
@@ -24,7 +24,7 @@ from tailrace.plan.step_options import StepOptions, listed
 from tailrace.profile import Profile
 from tailrace_contracts import DefinitionError, Gate
 
-_ENGINE_OF_PACKAGE = {"pyarrow": "pyarrow", "pandas": "pandas", "_duckdb": "sql", "duckdb": "sql"}
+_ENGINE_OF_PACKAGE = {"polars": "polars", "pyarrow": "pyarrow", "pandas": "pandas", "duckdb": "sql"}
 
 
 def plan_work(
@@ -65,35 +65,6 @@ def plan_work(
             work.rows and (work.rows.cursor, work.rows.watermark),
         ),
     )
-
-
-def check_unused_asset(name: str, options: Mapping[str, Any]) -> None:
-    """Its options must suit a source or a sink, although this pipeline needs neither."""
-    if options.get("plugin") == "function":
-        function_asset(name, options, "read" if "read" in options else "write")
-        return
-    first, second = (
-        (bind_sink, bind_source) if "write_mode" in options else (bind_source, bind_sink)
-    )
-    try:
-        second(name, unrevealed(options))
-    except ConfigurationError:
-        first(name, unrevealed(options))
-
-
-def clashing_loads(loads: Iterable[tuple[str, Work]]) -> Iterable[Diagnostic]:
-    first_at: dict[str | None, tuple[str, Work]] = {}
-    for step_id, work in loads:
-        other_id, other = first_at.setdefault(work.location, (step_id, work))
-        if other_id != step_id and work.call is None and not (work.shares and other.shares):
-            yield Diagnostic(
-                code=Code.BAD_ASSET,
-                step_id=step_id,
-                message=f"Loads {other_id!r} and {step_id!r} both write {work.location}, so one "
-                "would undo the other.",
-                remedy="Give each its own asset, use write_mode 'append', or pass both outputs to "
-                "one load as a list.",
-            )
 
 
 def _plan_asset(
@@ -199,8 +170,7 @@ def _engine_for(annotation: Any) -> tuple[str, Any]:
         import polars
 
         return "polars", polars.DataFrame
-    package = kind.__module__.partition(".")[0]
-    return _ENGINE_OF_PACKAGE.get(package, package if package == "polars" else "python"), annotation
+    return _ENGINE_OF_PACKAGE.get(package_of(kind.__module__), "python"), annotation
 
 
 def _gates(draft: Draft, options: StepOptions) -> dict[str, tuple[Gate, ...]]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 import tailrace
 from tailrace.core.graph import Callback, Graph, Step, StepKind
@@ -61,6 +62,15 @@ class Binding(Struct, frozen=True, kw_only=True, eq=False):
     health_check: Callable[[Any], object] | None = None
 
 
+def with_dependencies(names: Iterable[str], bindings: Mapping[str, Binding]) -> tuple[str, ...]:
+    """Some resources, and all that they depend on."""
+    found = list(dict.fromkeys(name for name in names if name in bindings))
+    for name in found:
+        if call := bindings[name].call:
+            found += (other for other in call.resources.values() if other not in found)
+    return tuple(found)
+
+
 class PlannedCallback(Struct, frozen=True, kw_only=True):
     hook: str
     call: Call
@@ -68,6 +78,17 @@ class PlannedCallback(Struct, frozen=True, kw_only=True):
     context: type[CallbackContext]
     action: type[Request] | None
     mentioned: tuple[str, ...] = ()  # Resources that its code seems to take from its context.
+
+    def with_settings(self, **changes: Any) -> PlannedCallback:
+        return replace(self, settings=replace(self.settings, **changes))
+
+
+Callbacks = Mapping[str, tuple[PlannedCallback, ...]]  # By hook.
+
+
+def settings_of(callbacks: Callbacks) -> dict[str, tuple[Callback, ...]]:
+    """As the graph records them."""
+    return {hook: tuple(one.settings for one in each) for hook, each in callbacks.items()}
 
 
 class RowWork(Struct, frozen=True, kw_only=True):
@@ -103,7 +124,7 @@ class PlannedStep(Struct, frozen=True, kw_only=True):
     source: str | None = None  # FILE:LINE.
     call: Call | None = None
     rows: RowWork | None = None
-    callbacks: Mapping[str, tuple[PlannedCallback, ...]] = {}
+    callbacks: Callbacks = {}
     resources: tuple[str, ...] = ()  # All that it or its callbacks may open.
     region: str | None = None
     reuse: bool = False

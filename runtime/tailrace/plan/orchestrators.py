@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from tailrace.diagnostics import Code, Diagnostic
-from tailrace.plan.context_uses import unresolved_uses
 from tailrace.plan.model import Plan
 from tailrace.plan.step_options import ALL_HOOKS
 
@@ -24,8 +23,7 @@ ORCHESTRATORS = {
 
 
 def shortfalls(plan: Plan) -> Iterator[Diagnostic]:
-    """Where a plan asks for more than its profile gives."""
-    yield from unresolved_uses(plan)
+    """Where a plan asks for more than its orchestrator can do."""
     name = plan.profile.orchestrator
     able = ORCHESTRATORS[name]
     if able.hooks != ALL_HOOKS:

@@ -24,7 +24,8 @@ def origin_of(target: object, blueprint: Blueprint, profile: Profile) -> Origin:
 def reference_of(profile: Profile) -> str | None:
     """Unlike an origin, this names even a profile that differs little from the default."""
     profile = profile.original or profile
-    return profile.reference or _locate(profile, profile.home)[0] or profile.reference
+    file, variable = profile.reference, _locate(profile, profile.home)[0]
+    return variable if variable and not file else file
 
 
 def module_name(namespace: Mapping[str, Any]) -> str:

@@ -10,29 +10,32 @@ from msgspec.structs import replace
 from tailrace.core.graph import Graph, Retry, Step, StepKind
 from tailrace.core.hooks import HOOKS
 from tailrace.core.records import Origin
-from tailrace.diagnostics import Code, Diagnostic, ValidationReport
-from tailrace.errors import ConfigurationError, suggest
+from tailrace.diagnostics import Code, ValidationReport
+from tailrace.errors import suggest
 from tailrace.garbage import collected_afterwards
 from tailrace.plan import calls
+from tailrace.plan.agreement import agreed_async_library, agreed_params
 from tailrace.plan.assets import placeholders
 from tailrace.plan.blueprint import Blueprint, Draft, Target
 from tailrace.plan.code import digest
-from tailrace.plan.model import Call, Plan, PlannedCallback, PlannedStep, Work
+from tailrace.plan.model import (
+    Call,
+    Callbacks,
+    Plan,
+    PlannedCallback,
+    PlannedStep,
+    Work,
+    settings_of,
+)
 from tailrace.plan.orchestrators import shortfalls
 from tailrace.plan.origin import origin_of
 from tailrace.plan.problems import Problem, Problems
 from tailrace.plan.resources import Catalogue
-from tailrace.plan.signatures import Parameter, describe
+from tailrace.plan.signatures import Parameter
 from tailrace.plan.step_options import ALL_HOOKS, StepOptions, listed, parse_step_options
 from tailrace.profile import AsyncLibrary, Execution, Profile
 
 DEFAULT_CONCURRENCY = 64
-_ASYNC_LIBRARY_OF: dict[str, AsyncLibrary] = {
-    **dict.fromkeys(("asyncio", "aiohttp", "aiosqlite", "asyncpg", "aiokafka"), "asyncio"),
-    "trio": "trio",
-}
-
-Callbacks = dict[str, tuple[PlannedCallback, ...]]
 
 
 def validate(target: Target, profile: Profile | None, *, imports: bool = False) -> ValidationReport:
@@ -76,19 +79,18 @@ class _Planner:
         # A node can stand in a flow many times, and is looked at once.
         self._planned: dict[object, tuple[StepOptions, Work, Callbacks]] = {}
 
-        for problem in blueprint.problems:
-            self.problems.add(problem)
+        self.problems.extend(blueprint.problems)
         for name in self.catalogue.names:
             with self.problems.noted(Code.BAD_RESOURCE, resource=name):
                 self.catalogue.binding(name)
         self.defaults = self._step_defaults()
-        self.steps = self._route_rejects([self._step(draft) for draft in blueprint.drafts])
-        self._review_cursors()
-        self._place_beside_spark()
+        self.steps = [self._step(draft) for draft in blueprint.drafts]
+        if any(draft.outputs or draft.intakes for draft in blueprint.drafts):
+            self._follow_rows()
         self.pipeline = self._pipeline()
-        self.quarantines = self._spare_assets() if profile and profile.assets else {}
+        self.quarantines = self._spare_assets(profile) if profile and profile.assets else {}
         self.params = self._params()
-        self.library = self.execution.async_library or self._infer_async_library()
+        self.library = self.execution.async_library or self._async_library()
         self.report = ValidationReport(blueprint.id, list(self.problems))
 
     def plan(self, profile: Profile, origin: Origin) -> Plan:
@@ -122,17 +124,19 @@ class _Planner:
             diagnostics=self.report.diagnostics,
             origin=origin,
         )
-        for shortfall in shortfalls(plan):
-            self.problems.add(shortfall)
+        if any(planned.callbacks for planned in (*self.steps, self.pipeline)):
+            from tailrace.plan.context_uses import unresolved_uses
+
+            self.problems.extend(unresolved_uses(plan))
+        self.problems.extend(shortfalls(plan))
         return replace(plan, diagnostics=tuple(self.problems))
 
     def _step_defaults(self) -> dict[str, Any]:
         own = HOOKS["pipeline"].names
         for hook in self.blueprint.callbacks.keys() - ALL_HOOKS:
             message = f"`callbacks` names a hook {hook!r}, which there is not."
-            self.problems.add(
-                Problem(Code.BAD_CALLBACK, message, suggest(hook, ALL_HOOKS)).diagnostic
-            )
+            problem = Problem(Code.BAD_CALLBACK, message, suggest(hook, ALL_HOOKS))
+            self.problems.add(problem.diagnostic)
         return {hook: given for hook, given in self.blueprint.callbacks.items() if hook not in own}
 
     def _pipeline(self) -> PlannedStep:
@@ -141,11 +145,13 @@ class _Planner:
         step = Step(
             id=blueprint.id,
             kind="pipeline",
-            hooks=_settings(callbacks),
+            hooks=settings_of(callbacks),
             results=(blueprint.result,) if blueprint.result else (),
             tears_down=any(binding.call for binding in self.catalogue.bindings.values()),
         )
-        return PlannedStep(step=step, callbacks=callbacks, resources=self._uses(None, callbacks))
+        return PlannedStep(
+            step=step, callbacks=callbacks, resources=self.catalogue.used_by(None, callbacks)
+        )
 
     def _step(self, draft: Draft) -> PlannedStep:
         key = (draft.kind, id(draft.function), id(draft.options)) if draft.function else draft.id
@@ -154,7 +160,7 @@ class _Planner:
         options, work, callbacks = self._planned[key]
         self.works[draft.id] = work
         call, execution = work.call, self.execution
-        uses = self._uses(call, callbacks)
+        uses = self.catalogue.used_by(call, callbacks)
         # A callback can ask its context for any resource.
         reachable = self.catalogue.bindings.keys() if callbacks else uses
         scopes = {self.catalogue.bindings[name].scope for name in reachable}
@@ -175,7 +181,7 @@ class _Planner:
             guard=draft.guard,
             trigger=draft.trigger,
             steers=draft.steers,
-            hooks=_settings(callbacks),
+            hooks=settings_of(callbacks),
             retry=draft.retry or options.retry(execution),
             idempotent=work.idempotent if options.idempotent is None else options.idempotent,
             timeout_seconds=options.timeout(execution),
@@ -210,7 +216,8 @@ class _Planner:
         hooks = {**self.defaults, **draft.options}
         callbacks = self._callbacks(hooks, draft.kind, draft.id)
         if draft.tells_last_failure_only and "on_failure" in callbacks:
-            callbacks["on_failure"] = _with_settings(callbacks["on_failure"], last_only=True)
+            patient = tuple(one.with_settings(last_only=True) for one in callbacks["on_failure"])
+            callbacks = {**callbacks, "on_failure": patient}
         return options, work, callbacks
 
     def _work(self, draft: Draft, options: StepOptions) -> Work:
@@ -227,7 +234,7 @@ class _Planner:
         return work
 
     def _callbacks(self, hooks: Mapping[str, Any], kind: StepKind, step: str | None) -> Callbacks:
-        planned: Callbacks = {}
+        planned: dict[str, tuple[PlannedCallback, ...]] = {}
         for hook in HOOKS[kind].names:
             for given in listed(hooks.get(hook)):
                 from tailrace.plan.callbacks import plan_callback
@@ -238,145 +245,51 @@ class _Planner:
                     self.calls[one.call] = None
         return planned
 
-    def _uses(self, call: Call | None, callbacks: Callbacks) -> tuple[str, ...]:
-        names = [*call.resources.values()] if call else []
-        for planned in (one for each in callbacks.values() for one in each):
-            names += (*planned.call.resources.values(), *planned.mentioned)
-        return self.catalogue.closure(names) if names else ()
-
     def _needed_resources(self) -> Iterable[str]:
         users = (*self.steps, self.pipeline)
         return dict.fromkeys(name for planned in users for name in planned.resources)
 
-    def _route_rejects(self, steps: list[PlannedStep]) -> list[PlannedStep]:
-        """Tell each step which loads take its rejects, and give them its `on_quarantine`."""
-        loads = [draft for draft in self.blueprint.drafts if draft.kind == "load"]
-        if not any(draft.intakes for draft in self.blueprint.drafts):
-            return steps
-        by_id = {planned.id: planned for planned in steps}
-        for draft in self.blueprint.drafts:
-            for port in (feed.port for intake in draft.intakes for feed in intake.feeds):
-                if not port.invalid or port.name is None:
-                    continue
-                producer, taker = by_id[port.step], by_id[draft.id]
-                assets = producer.step.rejects_to.get(port.name, ())
-                assets += (draft.asset,) if draft.asset else ()
-                routes = {**producer.step.rejects_to, port.name: assets}
-                by_id[port.step] = replace(producer, step=replace(producer.step, rejects_to=routes))
-                if draft.kind == "load":
-                    by_id[draft.id] = self._carry_quarantine_hook(producer, port.name, taker)
-        if loads and self.profile:
-            from tailrace.plan import data_steps
+    def _follow_rows(self) -> None:
+        """What can be settled only once every step that handles rows is known."""
+        from tailrace.plan import destinations
 
-            written = ((draft.id, self.works[draft.id]) for draft in loads)
-            for clash in data_steps.clashing_loads(each for each in written if each[1].location):
-                self.problems.add(clash)
-        return list(by_id.values())
-
-    def _carry_quarantine_hook(
-        self, producer: PlannedStep, output: str, load: PlannedStep
-    ) -> PlannedStep:
-        theirs = producer.callbacks.get("on_quarantine", ())
-        if not theirs:
-            return load
-        carried = _with_settings(theirs, rejects=(producer.id, output))
-        ours = load.callbacks.get("on_quarantine", ())
-        callbacks = {**load.callbacks, "on_quarantine": ours + carried}
-        tears_down = load.step.tears_down or producer.step.tears_down
-        step = replace(load.step, hooks=_settings(callbacks), tears_down=tears_down)
-        return replace(
-            load, step=step, callbacks=callbacks, resources=self._uses(load.call, callbacks)
-        )
-
-    def _review_cursors(self) -> None:
-        if any(planned.rows and planned.rows.cursor for planned in self.steps):
+        drafts = self.blueprint.drafts
+        self.steps = destinations.route_rejects(drafts, self.steps, self.catalogue)
+        self.problems.extend(destinations.clashing_loads(drafts, self.works))
+        rows = [planned.rows for planned in self.steps if planned.rows]
+        if any(work.cursor for work in rows):
             from tailrace.incremental.planning import review
 
-            for finding in review(self.steps, self.works):
-                self.problems.add(finding)
-
-    def _place_beside_spark(self) -> None:
-        if self.profile and any(it.rows and it.rows.engine == "pyspark" for it in self.steps):
+            self.problems.extend(review(self.steps, self.works))
+        if self.profile and any(work.engine == "pyspark" for work in rows):
             from tailrace.spark.planning import place
 
             self.steps = place(self.steps, self.profile)
 
-    def _spare_assets(self) -> dict[str, PlannedStep]:
+    def _spare_assets(self, profile: Profile) -> dict[str, PlannedStep]:
         """Check the assets that no step uses, and plan a write to each that could take rejects."""
-        from tailrace.plan import data_steps
+        from tailrace.plan.destinations import check_unused_asset, plan_quarantine
 
-        assert self.profile is not None
         used = {draft.asset for draft in self.blueprint.drafts}
         may_redirect = any("on_invalid_data" in planned.callbacks for planned in self.steps)
         spare = {}
-        for name, options in self.profile.assets.items():
-            if name in used:
-                continue
+        for name in (name for name in profile.assets if name not in used):
             with self.problems.noted(Code.BAD_ASSET):
-                data_steps.check_unused_asset(name, options)
-            if may_redirect:
-                try:
-                    work = self._work(Draft(id=name, kind="load", asset=name), StepOptions())
-                except (Problem, ConfigurationError):  # It can only be read.
-                    continue
-                if work.idempotent:
-                    step = Step(
-                        id=name,
-                        kind="load",
-                        asset=name,
-                        location=work.location,
-                        appends=work.appends,
-                    )
-                    spare[name] = PlannedStep(step=step, call=work.call, rows=work.rows)
+                check_unused_asset(name, profile.assets[name])
+            if may_redirect and (write := plan_quarantine(name, profile, self.catalogue)):
+                spare[name] = write
+                if write.call:
+                    self.calls[write.call] = None
         return spare
 
     def _params(self) -> dict[str, Parameter]:
-        params = {param.name: param for param in self.blueprint.params}
-        for call in self.calls:
-            for param in call.params:
-                first = params.setdefault(param.name, param)
-                if first.type != param.type:
-                    message = (
-                        f"The param {param.name!r} is declared both as {describe(first.type)} and, "
-                        f"in {call.name}(), as {describe(param.type)}."
-                    )
-                    problem = Problem(Code.MISMATCH, message, "Give it one type.")
-                    self.problems.add(problem.diagnostic, source=call.source)
-                elif param.required:
-                    params[param.name] = param
+        params = agreed_params(self.blueprint.params, self.calls, self.problems)
         assets = self.profile.assets if self.profile else {}
         for name in (*(planned.step.asset for planned in self.steps), *self.quarantines):
             for param_name in placeholders(assets.get(name, {})) if name else ():
                 params.setdefault(param_name, Parameter(name=param_name, default=None))
         return params
 
-    def _infer_async_library(self) -> AsyncLibrary | None:
+    def _async_library(self) -> AsyncLibrary | None:
         providers = (self.catalogue.bindings[name].call for name in self._needed_resources())
-        evidence: dict[AsyncLibrary, Call] = {}
-        for call in (*self.calls, *providers):
-            if call and call.is_async:
-                for package in call.reach.packages & _ASYNC_LIBRARY_OF.keys():
-                    evidence.setdefault(_ASYNC_LIBRARY_OF[package], call)
-        if len(evidence) < 2:
-            return next(iter(evidence), None)
-        self.problems.add(
-            Diagnostic(
-                code=Code.MIXED_ASYNC,
-                message=f"{evidence['asyncio'].name}() refers to asyncio and "
-                f"{evidence['trio'].name}() to trio, but a run's coroutines share one event loop.",
-                remedy="Write them for one library or for anyio. If one of them only mentions "
-                'the other library, set execution={"async_library": ...} in the profile.',
-                source=evidence["trio"].source,
-            )
-        )
-        return None
-
-
-def _with_settings(
-    callbacks: Iterable[PlannedCallback], **changes: Any
-) -> tuple[PlannedCallback, ...]:
-    return tuple(replace(one, settings=replace(one.settings, **changes)) for one in callbacks)
-
-
-def _settings(callbacks: Callbacks) -> dict[str, Any]:
-    return {hook: tuple(one.settings for one in each) for hook, each in callbacks.items()}
+        return agreed_async_library([*self.calls, *filter(None, providers)], self.problems)

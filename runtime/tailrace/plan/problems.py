@@ -1,6 +1,6 @@
 """Collects what is wrong with a pipeline, so that one pass reports everything."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,6 +34,10 @@ class Problems:
         if diagnostic.code == Code.BAD_RESOURCE and diagnostic.source is None:
             key = placed.message  # So is a wrong binding, however many steps ask for it.
         self._found.setdefault(key, placed)
+
+    def extend(self, diagnostics: Iterable[Diagnostic]) -> None:
+        for diagnostic in diagnostics:
+            self.add(diagnostic)
 
     @contextmanager
     def noted(self, code: Code = Code.BAD_OPTION, **place: str | None) -> Iterator[None]:

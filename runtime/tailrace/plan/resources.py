@@ -17,7 +17,7 @@ from tailrace.errors import ConfigurationError, suggest
 from tailrace.options import parse_options, refuse_unknown
 from tailrace.plan import code
 from tailrace.plan.fit import class_of
-from tailrace.plan.model import Binding, Call, Scope
+from tailrace.plan.model import Binding, Call, Callbacks, Scope, with_dependencies
 from tailrace.plan.problems import Problem
 from tailrace.plan.reach import Reach
 from tailrace.plan.signatures import Parameter, signature_of
@@ -119,13 +119,12 @@ class Catalogue:
                 self._in_progress.pop()
         return self.bindings[name]
 
-    def closure(self, names: Iterable[str]) -> tuple[str, ...]:
-        """Some resources, and all that they depend on."""
-        found = list(dict.fromkeys(name for name in names if name in self.bindings))
-        for name in found:
-            if call := self.bindings[name].call:
-                found += (other for other in call.resources.values() if other not in found)
-        return tuple(found)
+    def used_by(self, call: Call | None, callbacks: Callbacks) -> tuple[str, ...]:
+        """All that a step's function and its callbacks may open."""
+        names = [*call.resources.values()] if call else []
+        for planned in (one for each in callbacks.values() for one in each):
+            names += (*planned.call.resources.values(), *planned.mentioned)
+        return with_dependencies(names, self.bindings) if names else ()
 
     def _bind(self, name: str) -> Binding:
         assert self._given is not None
