@@ -1,6 +1,6 @@
 """Kill a real process at random moments. From the tests folder: python -m crashes -n 1000
 
-$CRASH_LOG can name a PostgreSQL log to use.
+$TAILRACE_LOG can name a PostgreSQL log to use.
 """
 
 import argparse

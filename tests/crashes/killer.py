@@ -53,8 +53,7 @@ def kill_many(kills, seed=0):
             if counts["kills"] == kills_before:
                 lifespan = seconds  # Of a whole run, so that the next kills are spread over one.
             victim.check_finished(folder)
-            profile = Profile(state=f"{folder}/.tailrace", log=os.environ.get("CRASH_LOG"))
-            with Runtime(profile) as runtime:
+            with Runtime(Profile(state=f"{folder}/.tailrace")) as runtime:
                 events = runtime.replay(run_id).events
             check_order(events)
             counts["runs"] += 1

@@ -33,7 +33,6 @@ def work(folder, source, cursor, until_idle, pipe):
 
     append = {"write_mode": "append"}
     profile = Profile(
-        log=os.environ.get("CRASH_LOG"),
         execution={"maximum_crashes": 1000},
         assets={
             "in": source,

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from log.helpers import Postgresql
 from support import ROOT, events_of, eventually, run_script, start_script
 from tailrace import Runtime
+
+pytestmark = pytest.mark.usefixtures("store")
 
 KILLED = -signal.SIGKILL
 PRELUDE = """
@@ -30,12 +33,19 @@ def replayed(run_id="r"):
         return runtime.replay(run_id)
 
 
-@pytest.mark.parametrize("options", ["-n 12", "-n 4 --streams"])
-def test_random_kills_leave_the_outputs_of_an_undisturbed_run(options):
-    command = [sys.executable, "-m", "crashes", *options.split()]
+@pytest.mark.parametrize(
+    ("kills", "options"), [(12, []), (4, ["--streams"])], ids=["run", "stream"]
+)
+def test_random_kills_leave_the_outputs_of_an_undisturbed_run(store, kills, options):
+    on_server = isinstance(store, Postgresql)
+    kills *= 3 if on_server else 1  # Those are not in the quick suite.
+    command = [sys.executable, "-m", "crashes", f"-n{kills}", *options]
     done = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "kills" in done.stdout
+    if on_server:
+        statuses = {status for (status,) in store.execute("SELECT status FROM runs")}
+        assert statuses == ({"succeeded", "failed"} if options else {"succeeded"})
 
 
 def test_a_crashed_attempt_is_told_of_and_run_again_whatever_its_hooks_say():

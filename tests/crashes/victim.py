@@ -68,7 +68,6 @@ def work(folder, run_id, pipe):
     os.chdir(folder)
     append = {"write_mode": "append"}
     profile = Profile(
-        log=os.environ.get("CRASH_LOG"),
         execution={"maximum_crashes": 1000},
         assets={
             "in": {"plugin": "csv", "path": "in.csv"},

@@ -5,26 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from log.helpers import Postgresql, Sqlite
+from log.stores import *  # noqa: F403
 from servers import *  # noqa: F403
-
-
-@pytest.fixture
-def sqlite(monkeypatch):
-    monkeypatch.delenv("TAILRACE_LOG", raising=False)
-    return Sqlite()
-
-
-@pytest.fixture
-def postgres(postgresql_url, monkeypatch):
-    monkeypatch.setenv("TAILRACE_LOG", postgresql_url)
-    return Postgresql(postgresql_url)
-
-
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.servers)])
-def store(request):
-    """Each kind of log in turn, as the default of this process and of those that it starts."""
-    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

@@ -1,21 +1,16 @@
 """What only a log on a server must survive: paused owners, lost connections and restarts."""
 
-import json
 import signal
-import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 from select import select
 
 import psycopg
 import pytest
-from click.testing import CliRunner
 
 from log.helpers import (
     IMPATIENT,
     effects,
-    failing,
     opened,
     output,
     quick,
@@ -25,9 +20,7 @@ from log.helpers import (
     wait_until,
 )
 from log.outages import Relay, restartable_postgresql
-from servers import PASSWORD
 from tailrace import LogError, Profile, RunRefused, Runtime, node
-from tailrace.cli import main
 from tailrace.log import Move, open_log
 
 pytestmark = pytest.mark.servers
@@ -156,35 +149,3 @@ def test_a_crash_of_the_server_loses_and_repeats_nothing(spawn, monkeypatch):
         assert effects() == ["first", *map(str, range(600)), "last"]
         with Runtime() as runtime:
             assert all(runtime.replay(record.run_id).success for record in runtime.log.runs())
-
-
-def test_every_command_that_reads_a_log_works_on_it(postgres, monkeypatch):
-    monkeypatch.delenv("TAILRACE_LOG")
-
-    def tailrace(*arguments):
-        result = CliRunner().invoke(main, [*arguments, "--log", postgres.url])
-        assert PASSWORD not in result.output
-        return result.exit_code, result.stdout
-
-    with Runtime(Profile(log=postgres.url)) as runtime:
-        runtime.run(failing, 1, run_id="bad", raise_on_failure=False)
-        runtime.run(quick, 1, run_id="good")
-    listed = tailrace("runs", "--json")[1].splitlines()
-    assert [json.loads(line)["status"] for line in listed] == ["succeeded", "failed"]
-    assert "ValueError" in tailrace("show", "bad")[1]
-    assert "run_finished" in tailrace("events", "good", "--follow")[1]
-    assert tailrace("replay", "good")[0] == tailrace("report", "bad", "-o", "bad.html")[0] == 0
-    assert "ValueError" in Path("bad.html").read_text()
-    assert tailrace("resume", "bad")[0] == 1
-    assert "run_resumed" in tailrace("events", "bad")[1]
-    assert tailrace("cancel", "good")[0] == 2
-    assert tailrace("prune")[0] == 0
-    assert postgres.execute("SELECT run_id FROM runs WHERE remains IS NOT NULL") == [("good",)]
-    assert not Path(".tailrace/log.db").exists()
-
-
-def test_random_kills_leave_the_outputs_of_an_undisturbed_run(postgres, monkeypatch):
-    monkeypatch.setenv("CRASH_LOG", postgres.url)
-    command = [sys.executable, "-m", "crashes", "-n", "25"]
-    subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
-    assert postgres.execute("SELECT DISTINCT status FROM runs") == [("succeeded",)]
