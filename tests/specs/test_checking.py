@@ -91,6 +91,7 @@ def test_every_mistake_is_reported_at_once_with_its_line_and_a_suggestion(spec):
         ('dag: {dag_id: "\\ud800"}', "half of a character"),
         ('dag: {dag_id: "\\U00110000"}', "no character"),
         ("x-loop: &loop [*loop]", "nested too deeply"),
+        pytest.param(f"x-deep:\n{'- ' * 200_000}", "nested too deeply", id="deep"),
     ],
 )
 def test_a_mistake_is_named(spec, text, part):
@@ -273,3 +274,12 @@ def test_the_schema_takes_good_specs_and_refuses_unknown_keys():
         validator.validate(document)
         document["tasks"][0]["bash_command"] = "true"
         assert not validator.is_valid(document)
+
+
+@pytest.mark.parametrize("has_libyaml", [True, False])
+def test_a_spec_reads_the_same_with_and_without_libyaml(spec, monkeypatch, has_libyaml):
+    monkeypatch.setattr(yaml, "__with_libyaml__", has_libyaml)
+    text = "dag: {dag_id: d, params: {a: NO, b: 0412, c: 12:30, d: 1.5, e: ~, f: %s}}\ntasks: [%s]"
+    for written, meant in (("'7'", "7"), (json.dumps("😀"), "😀")):
+        params = spec(text % (written, EMPTY)).checked().dag["params"]
+        assert params == {"a": "NO", "b": "0412", "c": "12:30", "d": 1.5, "e": None, "f": meant}

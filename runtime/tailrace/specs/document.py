@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,11 @@ import yaml
 from msgspec import Struct
 
 from tailrace.diagnostics import Code, Diagnostic, Severity
-from tailrace.errors import ConfigurationError, suggest
+from tailrace.errors import ConfigurationError
 
 MOST_VALUES = 500_000
-LONGEST_TEXT = 2**20
 
 _TAG = "tag:yaml.org,2002:"
-_VARIABLE = re.compile(r"\$\{VAR__(\w+?)__VAR\}")
 # Narrower than PyYAML's own, which takes NO for false, 0412 for 266 and 12:30 for 750.
 _SCALARS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "null": (r"~|null|Null|NULL|", lambda text: None),
@@ -30,7 +29,28 @@ _SCALARS: dict[str, tuple[str, Callable[[str], Any]]] = {
 }
 
 
-class _Loader(yaml.BaseLoader):
+class _Resolver(yaml.resolver.BaseResolver):
+    pass
+
+
+for _name, (_pattern, _) in _SCALARS.items():
+    _Resolver.add_implicit_resolver(_TAG + _name, re.compile(rf"(?:{_pattern})\Z"), None)
+
+
+class _QuickLoader(_Resolver, yaml.composer.Composer):
+    """Takes only its events from libyaml, whose own composer deep nesting would crash."""
+
+    def __init__(self, content: bytes) -> None:
+        _Resolver.__init__(self)
+        yaml.composer.Composer.__init__(self)
+        parser = yaml.CBaseLoader(content)
+        for name in ("check_event", "peek_event", "get_event"):
+            setattr(self, name, getattr(parser, name))
+
+
+class _Loader(yaml.BaseLoader, _Resolver):
+    """Many times slower, but it takes JSON's escapes, and says more about what is wrong."""
+
     def scan_flow_scalar(self, style: Any) -> Any:
         try:
             return super().scan_flow_scalar(style)
@@ -49,10 +69,6 @@ class _Loader(yaml.BaseLoader):
         return node
 
 
-for _name, (_pattern, _) in _SCALARS.items():
-    _Loader.add_implicit_resolver(_TAG + _name, re.compile(rf"(?:{_pattern})\Z"), None)
-
-
 class Node(Struct, frozen=True):
     value: dict[str, Node] | list[Node] | str | int | float | bool | None
     source: str  # FILE:LINE. For the value of a key, the key's line.
@@ -68,13 +84,20 @@ class Node(Struct, frozen=True):
         return self.value
 
 
-class Mistakes(list[Diagnostic]):
+class Mistakes:
+    """Each is kept once, although what an anchor holds is read for each of its aliases."""
+
+    def __init__(self) -> None:
+        self._found: dict[Diagnostic, None] = {}
+
+    def __iter__(self) -> Iterator[Diagnostic]:
+        return iter(self._found)
+
     def add(self, source: str, message: str, remedy: str, severity: Severity = "error") -> None:
         found = Diagnostic(
             code=Code.BAD_SPEC, message=message, remedy=remedy, source=source, severity=severity
         )
-        if found not in self:  # What an anchor holds is read once for each alias.
-            self.append(found)
+        self._found[found] = None
 
     def mapping(self, node: Node | None, what: str) -> dict[str, Node]:
         if node and not isinstance(node.value, dict | None):
@@ -100,7 +123,7 @@ def read_document(path: Path, mistakes: Mistakes) -> Node | None:
     except OSError as error:
         raise ConfigurationError(f"{path} cannot be read: {error.strerror}.") from None
     try:
-        root = yaml.compose(content, _Loader)
+        root = _compose(content)
         return _Builder(path, mistakes).build(root, root) if root else Node(None, f"{path}:1")
     except yaml.MarkedYAMLError as error:
         # Not `str(error)`, which quotes the line, and that may hold a credential.
@@ -118,6 +141,13 @@ def read_document(path: Path, mistakes: Mistakes) -> Node | None:
         message = "It is nested too deeply, or its aliases make it too large."
         mistakes.add(f"{path}:1", message, "Look for an anchor that is used within itself.")
     return None
+
+
+def _compose(content: bytes) -> yaml.Node | None:
+    if yaml.__with_libyaml__:
+        with suppress(yaml.YAMLError, UnicodeError):
+            return _QuickLoader(content).get_single_node()
+    return _Loader(content).get_single_node()
 
 
 class _Builder:
@@ -161,46 +191,3 @@ class _Builder:
 
     def _source(self, node: yaml.Node) -> str:
         return f"{self._path}:{node.start_mark.line + 1}"
-
-
-class Variables:
-    """Fills in ${VAR__NAME__VAR}. That is done after parsing, so a value can add no structure."""
-
-    def __init__(self, section: Node | None, mistakes: Mistakes) -> None:
-        self._mistakes = mistakes
-        self._values: dict[str, Node] = {}
-        for key, node in mistakes.mapping(section, "`variables`").items():
-            if isinstance(node.value, dict | list):
-                remedy = "To share a list or a mapping, use a YAML anchor."
-                mistakes.add(node.source, f"The variable {key!r} must be one value.", remedy)
-                node = Node("", node.source, "", is_faulty=True)
-            self._values[key.removeprefix("VAR__").removesuffix("__VAR")] = self.fill(node)
-
-    def fill(self, node: Node) -> Node:
-        if isinstance(node.value, dict):
-            return Node({key: self.fill(each) for key, each in node.value.items()}, node.source)
-        if isinstance(node.value, list):
-            return Node([self.fill(each) for each in node.value], node.source)
-        if not isinstance(node.value, str):
-            return node
-        alone = _VARIABLE.fullmatch(node.value)
-        if alone and (known := self._values.get(alone[1])):  # It keeps its type.
-            return Node(known.value, node.source, known.text, known.is_faulty)
-        pieces = list(self._pieces(node.value, node.source))
-        if sum(map(len, pieces)) > LONGEST_TEXT:
-            self._mistakes.add(node.source, "This text is over 1 MB long.", "Put it in a file.")
-            return node
-        used = map(self._values.get, _VARIABLE.findall(node.value))
-        is_faulty = any(each is None or each.is_faulty for each in used)
-        return Node("".join(pieces), node.source, "".join(pieces), is_faulty)
-
-    def _pieces(self, text: str, source: str) -> Iterator[str]:
-        for index, piece in enumerate(_VARIABLE.split(text)):
-            if index % 2 == 0:
-                yield piece
-            elif piece in self._values:
-                yield self._values[piece].text or ""
-            else:
-                message = f"There is no variable {piece!r}."
-                self._mistakes.add(source, message, suggest(piece, self._values))
-                yield piece

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import inspect
 
 from tailrace.errors import suggest
+from tailrace.plan.step_options import listed
 from tailrace.specs.document import Mistakes, Node, misspelt
 from tailrace.specs.model import Settings
 from tailrace.specs.sections import Section
@@ -66,9 +67,9 @@ def _fields(kind: type[Section]) -> dict[str, msgspec.structs.FieldInfo]:
 def _convert(node: Node, kind: Any) -> Any:
     for reading in _readings(node):
         with suppress(msgspec.ValidationError):
-            converted = msgspec.convert(reading, kind)
+            msgspec.convert(reading, kind)
             # To a pattern's `$`, a final newline is as good as none.
-            if not any(text.endswith("\n") for text in _patterned(converted, kind)):
+            if not (_ends_in_newline(reading) and _has_pattern(inspect.type_info(kind))):
                 return reading
     raise msgspec.ValidationError
 
@@ -91,17 +92,14 @@ def _as_text(node: Node) -> Any:
     return None if node.value is None else node.text
 
 
-def _patterned(value: Any, kind: Any) -> list[str]:
-    if not any(getattr(each, "pattern", None) for each in _within(inspect.type_info(kind))):
-        return []
-    return [each for each in (value if type(value) is list else [value]) if type(each) is str]
+def _ends_in_newline(value: Any) -> bool:
+    return any(type(each) is str and each.endswith("\n") for each in listed(value))
 
 
-def _within(info: inspect.Type) -> Iterator[inspect.Type]:
-    yield info
+def _has_pattern(info: inspect.Type) -> bool:
     inner = (getattr(info, "type", None), getattr(info, "item_type", None))
-    for each in (*getattr(info, "types", ()), *filter(None, inner)):
-        yield from _within(each)
+    parts = (*getattr(info, "types", ()), *filter(None, inner))
+    return bool(getattr(info, "pattern", None)) or any(map(_has_pattern, parts))
 
 
 def _expectation(kind: Any, node: Node) -> str:

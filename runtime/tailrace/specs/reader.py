@@ -10,11 +10,13 @@ from msgspec import UNSET, defstruct
 
 from tailrace.diagnostics import Severity
 from tailrace.errors import ConfigurationError, suggest
+from tailrace.garbage import collected_afterwards
 from tailrace.specs import dependencies, sections
-from tailrace.specs.document import Mistakes, Node, Variables, misspelt, read_document
+from tailrace.specs.document import Mistakes, Node, misspelt, read_document
 from tailrace.specs.fields import is_python_name, read_section
 from tailrace.specs.model import OPERATORS, Group, Model, Operator, Settings, Task
 from tailrace.specs.templates import check_templates
+from tailrace.specs.variables import Variables
 
 SECTIONS: dict[str, type[sections.Section]] = {
     "metadata": sections.Metadata,
@@ -27,6 +29,7 @@ _TOP_KEYS = (*SECTIONS, "variables", "operators", *_BODY)
 LONGEST_TASK_ID = 250  # Airflow's limit.
 
 
+@collected_afterwards()
 def read_model(path: Path, mistakes: Mistakes) -> Model | None:
     """If there are mistakes, the model has only what could be understood."""
     document = read_document(path, mistakes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from tailrace.errors import ConfigurationError
 from tailrace.specs.document import Mistakes, Node
 
 if TYPE_CHECKING:
-    from jinja2 import Environment
+    from jinja2 import Environment, Template
 
 # Those that Airflow fills in, among the keys of the built-in operators.
 _TEMPLATED = (
@@ -22,7 +22,7 @@ _TEMPLATED = (
 
 
 @cache
-def environment() -> Environment:
+def _environment() -> Environment:
     from jinja2 import StrictUndefined
     from jinja2.sandbox import SandboxedEnvironment
 
@@ -35,6 +35,11 @@ def environment() -> Environment:
         ts=lambda moment: moment.isoformat(),
     )
     return jinja
+
+
+@lru_cache(maxsize=1024)
+def template_of(text: str) -> Template:
+    return _environment().from_string(text)
 
 
 def script_of(command: str, spec: Path) -> str:
@@ -71,13 +76,14 @@ def _texts(node: Node) -> Iterator[tuple[str, str]]:
             yield from _texts(each)
 
 
+@lru_cache(maxsize=1024)
 def _fault_in(text: str) -> str | None:
     if "{" not in text:
         return None
     from jinja2 import TemplateSyntaxError
 
     try:
-        environment().parse(text)
+        _environment().parse(text)
     except TemplateSyntaxError as error:
         place = f" at its line {error.lineno}" if "\n" in text.strip() else ""
         return f"{place}: {str(error.message).rstrip('.')}"

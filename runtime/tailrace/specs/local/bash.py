@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -13,7 +14,6 @@ from typing import IO
 
 from tailrace.engine.threads import in_background
 from tailrace.plan.step_options import listed
-from tailrace.secrets import mask
 from tailrace.specs.local.job import Job, Value, interruptibly
 from tailrace.specs.templates import script_of
 
@@ -45,9 +45,9 @@ def _run(job: Job, stop: Event) -> Value:
         ) as process,
     ):
         assert process.stdout is not None
-        output = in_background(copy_context(), _echo, process.stdout, job.task.id)
-        while not output.done() or process.poll() is None:
-            if stop.wait(POLL_SECONDS):
+        output = in_background(copy_context(), _echo, process.stdout, job)
+        while not _has_ended(process, output):
+            if stop.is_set():
                 _end(process)
                 break
     if process.returncode in listed(job.settings.get("skip_on_exit_code", SKIP_EXIT_CODE)):
@@ -71,14 +71,23 @@ def _environment(job: Job) -> dict[str, str]:
     }
 
 
-def _echo(output: IO[bytes], task_id: str) -> str:
+def _echo(output: IO[bytes], job: Job) -> str:
     """Show the output as it comes. Returns its last line."""
     line = ""
     for raw in output:
         line = raw.decode(errors="backslashreplace").rstrip()
-        with suppress(OSError, UnicodeError):  # The command must not stall on a full pipe.
-            print(f"[{task_id}] {mask(line)}\n", end="", flush=True)
+        job.say(line)
     return line
+
+
+def _has_ended(process: subprocess.Popen[bytes], output: Future[str]) -> bool:
+    """Waits a moment for that. Either of the two may outlast the other."""
+    try:
+        output.exception(POLL_SECONDS)
+        process.wait(POLL_SECONDS)
+    except (TimeoutError, subprocess.TimeoutExpired):
+        return False
+    return True
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

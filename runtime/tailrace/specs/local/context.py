@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from copy import deepcopy
 from datetime import UTC, date, datetime, timedelta
+from functools import cache
 from importlib import import_module
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from tailrace.core.records import ErrorInfo
@@ -90,7 +90,9 @@ def context_of(model: Model, task: Task) -> Context:
     """For the step or callback that calls this."""
     run = RUNNING.get()
     dag_id, run_id, conf = run.plan.id, run.state.run_id, run.params()
-    moment = _as_airflow_would(logical_date_of(conf, run.state.started.at))
+    moment = logical_date_of(conf, run.state.started.at)
+    if pendulum := _pendulum():
+        moment = pendulum.instance(moment)
     conf.pop(LOGICAL_DATE, None)
     instance = TaskInstance(run, task.id, moment)
     owner = task.settings.over(model.default_args).get("owner", model.metadata.get("owner"))
@@ -137,11 +139,13 @@ def call_with(function: Callable[..., Any], args: Sequence[Any], offered: Contex
     return function(*args, **{key: value for key, value in offered.items() if key in wanted})
 
 
-def _as_airflow_would(moment: datetime) -> datetime:
-    """Callables that use pendulum's methods will have it installed."""
-    with suppress(ImportError):
-        moment = import_module("pendulum").instance(moment)
-    return moment
+@cache  # An import that fails searches the whole path each time.
+def _pendulum() -> ModuleType | None:
+    """Airflow's dates are pendulum's. Callables that use its methods will have it installed."""
+    try:
+        return import_module("pendulum")
+    except ImportError:
+        return None
 
 
 def _ds_add(ds: str, days: int) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import copy_context
 from threading import Event
 from typing import Any, TypeVar
@@ -10,10 +11,11 @@ from typing import Any, TypeVar
 from tailrace.engine.loops import outlast
 from tailrace.engine.threads import in_background
 from tailrace.errors import PermanentError
+from tailrace.secrets import mask
 from tailrace.specs.callables import Callables
 from tailrace.specs.local.context import RETURN_VALUE, context_of
 from tailrace.specs.model import Model, Task
-from tailrace.specs.templates import environment
+from tailrace.specs.templates import template_of
 
 T = TypeVar("T")
 
@@ -43,12 +45,16 @@ class Job:
         from jinja2 import TemplateError
 
         try:
-            return environment().from_string(value).render(self.context)
+            return template_of(value).render(self.context)
         except TemplateError as error:
             raise PermanentError(
                 f"The template in {key!r} ({self.settings.sources[key]}) cannot be filled in: "
                 f"{error}. Outside Airflow, templates can use: {', '.join(self.context)}."
             ) from None
+
+    def say(self, line: str) -> None:
+        with suppress(OSError, UnicodeError):  # That nobody can read it is no reason to fail.
+            print(f"[{self.task.id}] {mask(line)}\n", end="", flush=True)  # In one piece.
 
     def done(self, returned: Any = None, *, skip: list[str] | None = None) -> Value:
         xcom = self.context["ti"].pushed

@@ -14,7 +14,6 @@ from tailrace.engine.run import RUNNING
 from tailrace.errors import PermanentError, suggest
 from tailrace.log import RunRecord
 from tailrace.plan.step_options import listed
-from tailrace.secrets import mask
 from tailrace.specs.local.context import LOGICAL_DATE, call_with, in_utc, logical_date_of
 from tailrace.specs.local.job import Job, Value, interruptibly
 
@@ -22,6 +21,9 @@ from tailrace.specs.local.job import Job, Value, interruptibly
 TIMEOUT_SECONDS = 7 * 24 * 3600
 POKE_SECONDS = 60
 
+_RUN_IT_FIRST = (
+    f"Run it with the same state folder and that --param {LOGICAL_DATE}, then resume this run."
+)
 _ENDS: dict[str | None, str] = {"succeeded": "success", "failed": "failed", "cancelled": "failed"}
 
 
@@ -43,25 +45,25 @@ def _wait(job: Job, stop: Event) -> Value:
     what = f"{external} for {', '.join(each.isoformat() for each in dates)}"
     seconds = settings.get("timeout", TIMEOUT_SECONDS)
     deadline = monotonic() + seconds
-    print(f"[{job.task.id}] {mask(what)} has {seconds:g} seconds to be ready.\n", end="")
+    job.say(f"{what} has {seconds:g} seconds to be ready.")
     while True:
         states = {external.state_at(each) for each in dates}
-        fault: Exception | None = None
         if failed := states.intersection(settings.get("failed_states", ())):
-            fault = ExternalTaskFailed(f"{what} ended as {failed.pop()}.")
-        elif states.issubset(settings.get("allowed_states") or ["success"]):
+            return _give_up(job, ExternalTaskFailed, f"{what} ended as {failed.pop()}.")
+        if states.issubset(settings.get("allowed_states") or ["success"]):
             return job.done()
-        elif (remaining := deadline - monotonic()) <= 0:
-            fault = AirflowSensorTimeout(
-                f"{what} was not ready after {seconds:g} seconds. Run it with the same state "
-                f"folder and that --param {LOGICAL_DATE}, then resume this run."
-            )
-        elif stop.wait(min(settings.get("poke_interval", POKE_SECONDS), remaining)):
-            fault = InterruptedError()
-        if fault and settings.get("soft_fail"):
-            return job.skipped()
-        if fault:
-            raise fault
+        if (remaining := deadline - monotonic()) <= 0:
+            fault = f"{what} was not ready after {seconds:g} seconds."
+            return _give_up(job, AirflowSensorTimeout, fault, _RUN_IT_FIRST)
+        if stop.wait(min(settings.get("poke_interval", POKE_SECONDS), remaining)):
+            raise InterruptedError
+
+
+def _give_up(job: Job, kind: type[Exception], fault: str, remedy: str = "") -> Value:
+    if not job.settings.get("soft_fail"):
+        raise kind(f"{fault} {remedy}".rstrip())
+    job.say(f"{fault} With soft_fail, that is a skip.")
+    return job.skipped()
 
 
 def _dates(job: Job) -> list[datetime]:

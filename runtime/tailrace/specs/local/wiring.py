@@ -26,6 +26,7 @@ from tailrace.specs.local.sensor import run_sensor
 from tailrace.specs.model import Model, Settings, Task
 from tailrace.specs.sections import CALLBACK_KEYS, TaskSettings
 from tailrace.specs.templates import script_of
+from tailrace.whereabouts import current
 
 _STAND_INS: dict[str, Callable[[Job], Any]] = {
     "EmptyOperator": Job.done,
@@ -52,7 +53,7 @@ def wire_spec(model: Model, profile: Profile) -> Blueprint:
         id=dag["dag_id"],
         drafts=drafts,
         version=model.metadata.get("version"),
-        callbacks=wiring.hooks(dag, None),
+        callbacks=wiring.hooks(dag),
         problems=list(problems),
         params=tuple(_params(model)),
         execution={ours: dag[key] for key, ours in _EXECUTION_OF.items() if key in dag},
@@ -66,12 +67,15 @@ class _Wiring:
     ) -> None:
         self._model, self._callables = model, callables
         self._execution, self._problems = execution, problems
-        self.tasks = {task.id: task for task in model.root.tasks}
+        self.tasks: dict[str | None, Task] = {task.id: task for task in model.root.tasks}
         self._fingerprints = {path: Reach(each).fingerprint for path, each in callables.items()}
+        # Tasks share these, so that planning inspects each function once.
+        self._bodies = {name: self._body(stand_in) for name, stand_in in _STAND_INS.items()}
+        self._callbacks = {path: self._callback(path) for path in callables}
 
     def draft(self, task: Task) -> Draft:
         settings = task.settings.over(self._model.default_args)
-        options = self.hooks(settings, task)
+        options = self.hooks(settings)
         if "execution_timeout" in settings:
             options["timeout_seconds"] = settings["execution_timeout"]
         return Draft(
@@ -81,7 +85,7 @@ class _Wiring:
             source=task.source,
             options=options,
             needs=tuple(self._model.needs[task.id]),
-            function=self._body(task),
+            function=self._bodies[settings["operator"]],
             fingerprint=self._fingerprint(task),
             retry=self._retry(settings),
             trigger=settings.get("trigger_rule", "all_success"),
@@ -89,26 +93,25 @@ class _Wiring:
             tells_last_failure_only=True,
         )
 
-    def hooks(self, settings: Settings, task: Task | None) -> dict[str, Any]:
+    def hooks(self, settings: Settings) -> dict[str, Any]:
         hooks: dict[str, Any] = {}
         for reference in settings.references(*CALLBACK_KEYS):
             hook = reference.key.removesuffix("_callback")
-            hooks.setdefault(hook, []).append(self._callback(reference.path, task))
+            hooks.setdefault(hook, []).append(self._callbacks[reference.path])
         return hooks
 
-    def _body(self, task: Task) -> Callable[[], Any]:
-        stand_in = _STAND_INS[task.settings["operator"]]
-
+    def _body(self, stand_in: Callable[[Job], Any]) -> Callable[[], Any]:
         def blocking() -> Any:
-            return stand_in(Job(self._model, task, self._callables))
+            return stand_in(Job(self._model, self.tasks[current().step_id], self._callables))
 
         async def awaitable() -> Any:
             return await blocking()
 
         return awaitable if inspect.iscoroutinefunction(stand_in) else blocking
 
-    def _callback(self, path: str, task: Task | None) -> Configured:
+    def _callback(self, path: str) -> Configured:
         def deliver(ours: CallbackContext) -> None:
+            task = self.tasks.get(ours.step_id)
             context = context_of(self._model, task or self._deciding_task(ours))
             error = getattr(ours, "error", None)
             context["exception"] = error and exception_of(error)
