@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -253,6 +254,36 @@ def test_the_sensor_reads_our_own_log(spec, upstream, more, end):
     code = "def day_before(execution_date, **kwargs): return execution_date.replace(day=1)"
     task = sensor(spec, more, code).state.tasks["wait", ()]
     assert (task.error.type if task.error else task.status, task.attempt) == (end, 1)
+
+
+def test_progress_blames_a_branch_only_for_what_a_branch_skipped(spec):
+    text = """
+    tasks:
+      - {task_id: wait, operator: ExternalTaskSensor, external_dag_id: up, timeout: 0,
+         soft_fail: true}
+      - {task_id: use, operator: EmptyOperator}
+      - {task_id: fine, operator: EmptyOperator}
+      - {task_id: rescue, operator: EmptyOperator, trigger_rule: one_failed}
+      - {task_id: tidy, operator: EmptyOperator}
+      - {task_id: pick, operator: BranchPythonOperator, python_callable: work.neither}
+      - {task_id: left, operator: EmptyOperator}
+      - {task_id: beyond, operator: EmptyOperator}
+    dependencies: [wait >> use, fine >> rescue >> tidy, pick >> left >> beyond]
+    """
+    spec(text, "def neither(): return None")
+    done = CliRunner().invoke(main, ["run", "spec.yaml"])
+
+    reasons = dict(re.findall(r"(\w+): skipped: (.*)", done.stderr))
+    assert reasons == {
+        "wait": "it skipped itself",
+        "use": "wait skipped itself",
+        "rescue": "one_failed is not met",
+        "tidy": "rescue was skipped",
+        "left": "branch not taken (pick)",
+        "beyond": "branch not taken (pick)",
+    }
+    assert reasons == dict(re.findall(r"(?m)^  (\w+) +skipped +(.*)", done.stdout))
+    assert "was not ready after 0 seconds. With soft_fail, that is a skip." in done.stdout
 
 
 def test_the_sensor_waits_for_a_flow_that_runs_later(spec):

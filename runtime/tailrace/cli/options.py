@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from shlex import quote
@@ -36,6 +36,10 @@ profile_option = click.option(
     metavar="MODULE:NAME|FILE",
     help="A Profile, or a TOML, JSON or YAML file. [default: the one beside the target]",
 )
+recorded_profile_option = click.option(
+    "--profile", metavar="MODULE:NAME|FILE", help="[default: the one that the run last used]"
+)
+quiet_option = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
 
 
@@ -84,6 +88,23 @@ def load(
     loaded = loading.load_target(target)
     chosen = loading.load_profile(profile) if profile else loading.profile_beside(target)
     return loaded, chosen.stored_in(state, log) if state or log else chosen
+
+
+def load_recorded(
+    run_id: str, state: str | None, log: str | None = None, profile: str | None = None
+) -> tuple[Target, Profile]:
+    """Import a run's code, and move to the folder from which its relative paths count."""
+    from tailrace import loading
+    from tailrace.engine.recorded import origin_of
+
+    with opened_log(state, log) as (opened, folder):
+        origin = origin_of(opened, run_id)
+    chosen = loading.load_profile(profile) if profile else None
+    with suppress(OSError):  # The log may have come from another machine.
+        os.chdir(origin.folder)
+    target = loading.load_recorded_target(origin, run_id)
+    chosen = chosen or loading.load_recorded_profile(origin, run_id)
+    return target, chosen.stored_in(folder, log or os.environ.get("TAILRACE_LOG"))
 
 
 @contextmanager

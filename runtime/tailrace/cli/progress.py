@@ -11,6 +11,7 @@ from tailrace.core.state import State
 from tailrace.diagnostics import label
 from tailrace.engine.news import News, news_of
 from tailrace.engine.observers import Observer
+from tailrace.export.standing import spec_skip
 
 
 class Progress(Observer):
@@ -29,8 +30,16 @@ class Progress(Observer):
 
 class _Lines(Progress):
     def show(self, state: State, events: Sequence[e.Event]) -> None:
-        if lines := [line_of(event, news) for event in events if (news := news_of(event))]:
+        if lines := [line_of(event, news) for event in events if (news := _news(state, event))]:
             say("\n".join(lines), error=True)
+
+
+def _news(state: State, event: e.Event) -> News | None:
+    if type(event) is e.StepSkipped and not event.item:
+        task = state.tasks[event.step_id, ()]
+        if why := spec_skip(state, task):
+            return News("info", f"skipped: {why}", {})
+    return news_of(event)
 
 
 def line_of(event: e.Event, news: News) -> str:

@@ -17,14 +17,15 @@ from tailrace.cli import tracing
 from tailrace.cli.options import (
     POLL_SECONDS,
     json_option,
+    load_recorded,
     log_option,
     moment,
     opened_log,
     options_to_find,
+    recorded_profile_option,
     state_option,
 )
 from tailrace.cli.output import say, say_json, users_output
-from tailrace.cli.running import load_recorded, recorded_profile_option
 from tailrace.errors import ConfigurationError, RunRefused, suggest
 from tailrace.wording import columns, counted, duration
 

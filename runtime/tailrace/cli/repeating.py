@@ -19,6 +19,7 @@ from tailrace.cli.options import (
     options_to_find,
     param_option,
     profile_option,
+    quiet_option,
     state_option,
 )
 from tailrace.cli.output import say, say_json, users_output
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from tailrace import RunResult
     from tailrace.incremental.backfill import Partition
 
-quiet_option = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 _COUNT = click.IntRange(1)
 
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -17,12 +15,15 @@ from tailrace.cli.options import (
     POLL_SECONDS,
     TARGET_HELP,
     load,
+    load_recorded,
     log_option,
     moment,
     opened_log,
     options_to_find,
     param_option,
     profile_option,
+    quiet_option,
+    recorded_profile_option,
     state_option,
 )
 from tailrace.cli.output import say, users_output
@@ -30,7 +31,6 @@ from tailrace.wording import counted
 
 if TYPE_CHECKING:
     from tailrace import RunResult, Runtime
-    from tailrace.plan.blueprint import Target
     from tailrace.profile import Profile
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -48,7 +48,7 @@ _WORK_OPTIONS = (
         multiple=True,
         help="Take this step as done, without running it. Repeatable.",
     ),
-    click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
+    quiet_option,
     click.option(
         "--json",
         "as_json",
@@ -57,9 +57,6 @@ _WORK_OPTIONS = (
     ),
     state_option,
     log_option,
-)
-recorded_profile_option = click.option(
-    "--profile", metavar="MODULE:NAME|FILE", help="[default: the one that the run last used]"
 )
 
 
@@ -222,23 +219,6 @@ def prune(
     with Runtime(chosen) as runtime:
         pruned = runtime.prune(older_than=now - (older_than or now), failed=failed)
     say(f"Pruned {counted(len(pruned), 'run')}.")
-
-
-def load_recorded(
-    run_id: str, state: str | None, log: str | None = None, profile: str | None = None
-) -> tuple[Target, Profile]:
-    """Import a run's code, and move to the folder from which its relative paths count."""
-    from tailrace import loading
-    from tailrace.engine.recorded import origin_of
-
-    with opened_log(state, log) as (opened, folder):
-        origin = origin_of(opened, run_id)
-    chosen = loading.load_profile(profile) if profile else None
-    with suppress(OSError):  # The log may have come from another machine.
-        os.chdir(origin.folder)
-    target = loading.load_recorded_target(origin, run_id)
-    chosen = chosen or loading.load_recorded_profile(origin, run_id)
-    return target, chosen.stored_in(folder, log or os.environ.get("TAILRACE_LOG"))
 
 
 def _work(

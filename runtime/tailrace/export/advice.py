@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from shlex import quote
 from typing import Any
 
-from tailrace.core.events import RunResumed, RunStarted
 from tailrace.diagnostics import Code
 from tailrace.engine.result import RunResult
+from tailrace.export.standing import openings
 
 Advice = tuple[str, str]  # When to type it, and the command.
 
@@ -29,8 +29,7 @@ def advise(result: RunResult[Any], status: str, options: Sequence[str]) -> list[
     if result.state.started.part:
         return [("Its orchestrator retries it. For every event", command("events"))]
 
-    openings = [each for each in result.events if isinstance(each, RunStarted | RunResumed)]
-    origin = next((each.origin for each in reversed(openings) if each.origin.target), None)
+    origin = next((it.origin for it in reversed(openings(result.events)) if it.origin.target), None)
     if origin is None:
         when = "Its code cannot be imported, so run the same id again from Python. For every event"
         return [(when, command("events"))]

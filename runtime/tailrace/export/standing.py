@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from tailrace.core.events import Event, RunResumed, RunStarted, WaitStarted
 from tailrace.core.state import Item, State, Task
 
+_OPENINGS = (RunStarted, RunResumed)
+
 
 def status_of(task: Task, run_status: str) -> str:
     """`run_status` is the log's, which alone knows whether an unfinished run still has an owner."""
@@ -21,22 +23,29 @@ def status_of(task: Task, run_status: str) -> str:
 
 def spec_skip(state: State, task: Task) -> str | None:
     """Why a spec's task was skipped, where the log says "branch not taken" but no branch chose."""
-    if task.status != "skipped" or not task.skip or task.skip[0] != "branch_not_taken":
+    if not (task.step.steers and task.status == "skipped" and task.fine and task.skip):
         return None
-    if task.step_id in task.passed_over:
+    if (cause_id := task.skip[1]) is None:
         return "it skipped itself"
-    cause = state.tasks.get((task.skip[1], ()))
-    if not (task.step.steers and cause) or task.step_id in cause.passed_over:
+    cause = state.tasks.get((cause_id, ()))
+    passed_over = cause.passed_over if cause else ()
+    if task.step_id in passed_over:
         return None
     if task.step.trigger != "all_success":
         return f"{task.step.trigger} is not met"
-    return f"{cause.step_id} skipped itself" if cause.step_id in cause.passed_over else None
+    if passed_over:
+        return f"{cause_id} skipped itself" if cause_id in passed_over else None
+    skipped = (need for need in task.step.needs if state.tasks[need, ()].status == "skipped")
+    return f"{next(skipped, cause_id)} was skipped"
+
+
+def openings(events: Iterable[Event]) -> list[RunStarted | RunResumed]:
+    return [event for event in events if isinstance(event, _OPENINGS)]
 
 
 def inherited(events: Iterable[Event]) -> set[tuple[str | None, Item]]:
     """The steps whose outcomes a child run has only taken over from other parts of the run."""
-    openings = (event for event in events if isinstance(event, RunStarted | RunResumed))
-    outcomes = (outcome for opening in openings for outcome in opening.inherited)
+    outcomes = (outcome for opening in openings(events) for outcome in opening.inherited)
     return {(outcome.step_id, outcome.item) for outcome in outcomes if outcome.step_id}
 
 

@@ -11,7 +11,7 @@ from tailrace.engine.news import news_of
 from tailrace.engine.observers import trace_id_of
 from tailrace.engine.result import RunResult
 from tailrace.export.frame import timed
-from tailrace.export.standing import homes_of_rejects, inherited, spec_skip, status_of
+from tailrace.export.standing import homes_of_rejects, inherited, openings, spec_skip, status_of
 from tailrace.wording import columns, counted, duration
 
 MOST_STEPS = 40
@@ -93,8 +93,7 @@ def _circumstances(result: RunResult[Any], state: State) -> Iterator[str]:
 
 
 def _trace_ids(result: RunResult[Any]) -> list[str]:
-    openings = (each for each in result.events if isinstance(each, e.RunStarted | e.RunResumed))
-    return [*dict.fromkeys(filter(None, map(trace_id_of, openings)))]
+    return [*dict.fromkeys(filter(None, map(trace_id_of, openings(result.events))))]
 
 
 def _tasks(state: State) -> list[Task]:

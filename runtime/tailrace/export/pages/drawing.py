@@ -60,9 +60,11 @@ class _Lane(NamedTuple):
 
 
 def draw(boxes: Sequence[Box], links: Sequence[Link]) -> Drawing:
-    boxes, links = _merge(boxes, links, _crowds(_columns(boxes, links)))
-    boxes, links = _merge(boxes, links, _stretches(_columns(boxes, links)))
     columns = _columns(boxes, links)
+    for foldable in (_crowds, _stretches):
+        if groups := [group for group in foldable(columns) if len(group) > 1]:
+            boxes, links = _merge(boxes, links, groups)
+            columns = _columns(boxes, links)
     column_of = {box.id: number for number, column in enumerate(columns) for box in column}
     routes = {link: _route(link, column_of) for link in links}
     middles = _middles(columns, routes.values())
@@ -123,11 +125,10 @@ def _merge(
 ) -> tuple[list[Box], list[Link]]:
     home = {box.id: box for box in boxes}
     for group in groups:
-        if len(group) > 1:
-            first, steps = group[0], sum(box.steps for box in group)
-            title, detail = f"{steps:,} more steps", f"from {first.id}"
-            merged = Box(first.id, first.anchor, title, "", detail, first.status, steps=steps)
-            home.update((box.id, merged) for box in group)
+        first, steps = group[0], sum(box.steps for box in group)
+        title, detail = f"{steps:,} more steps", f"from {first.id}"
+        merged = Box(first.id, first.anchor, title, "", detail, first.status, steps=steps)
+        home.update((box.id, merged) for box in group)
     moved = (it._replace(source=home[it.source].id, target=home[it.target].id) for it in links)
     kept = dict.fromkeys(link for link in moved if link.source != link.target)
     return [*dict.fromkeys(home.values())], [*kept]

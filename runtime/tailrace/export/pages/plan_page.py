@@ -11,6 +11,7 @@ from tailrace.export.links import links_of_plan
 from tailrace.export.pages.drawing import Box, draw
 from tailrace.export.pages.rendering import render, write_page
 from tailrace.export.writing import Destination
+from tailrace.garbage import collected_afterwards
 from tailrace.plan.code import innermost
 from tailrace.plan.signatures import describe
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from tailrace_contracts import Column, Contract, Shape
 
 
+@collected_afterwards()
 def write_plan(plan: Plan, path: Destination, *, self_contained: bool) -> Path:
     return write_page(path, "plan.html", self_contained=self_contained, **_context(plan))
 

@@ -104,6 +104,6 @@ def _shown(context: Context, value: object) -> object:
     if isinstance(value, Markup | int | float):
         return value
     text, home = printable(str(value).replace("\r\n", "\n")), context.get("home")
-    if not home or not Path(home).name:
+    if not home or home not in text or not Path(home).name:
         return text
     return re.sub(rf"(?<![\w/.-]){re.escape(home + os.sep)}", "", text)

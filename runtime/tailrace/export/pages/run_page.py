@@ -11,7 +11,6 @@ from shlex import quote
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tailrace.callbacks import RowsReference
-from tailrace.core.events import RunResumed, RunStarted
 from tailrace.core.graph import Step
 from tailrace.core.records import Rows
 from tailrace.core.state import State, Task
@@ -21,8 +20,9 @@ from tailrace.export.links import links_of_graph
 from tailrace.export.pages.drawing import Box, Drawing, draw
 from tailrace.export.pages.rendering import duration, render, write_page
 from tailrace.export.pages.timeline import Span, Timeline
-from tailrace.export.standing import homes_of_rejects, inherited, spec_skip, status_of
+from tailrace.export.standing import homes_of_rejects, inherited, openings, spec_skip, status_of
 from tailrace.export.writing import Destination
+from tailrace.garbage import collected_afterwards
 from tailrace.wording import counted
 
 if TYPE_CHECKING:
@@ -100,8 +100,7 @@ class Report:
         self.result, self.state, self.remote = result, state, remote
         self.status = state.status or status
         now = datetime.now(UTC) if self.status == "running" else None
-        openings = (it for it in result.events if isinstance(it, RunStarted | RunResumed))
-        self.folder = [*openings][-1].origin.folder  # The latest working directory.
+        self.folder = openings(result.events)[-1].origin.folder  # The latest working directory.
         self.timeline = Timeline(result.events, now, self.status)
         self._inherited = inherited(result.events)
         tasks = sorted(state.tasks.values(), key=lambda task: task.rank)
@@ -221,7 +220,7 @@ class Report:
         rejects = RowsReference(
             str(self.result.state_folder / rows.invalid.path), rows.invalid_count
         )
-        homes = homes_of_rejects(self.state, step.id, name)
+        homes = homes_of_rejects(self.state, step.id, name) if rows.invalid_count else []
         return Output(step, name, rows, _row_numbers(rejects), homes)
 
 
@@ -257,6 +256,7 @@ def context_of(
     return {"result": result, "report": report, "home": report and report.folder}
 
 
+@collected_afterwards()
 def write_report(
     result: RunResult[Any], path: Destination, *, status: str | None = None, remote: bool = False
 ) -> Path:
