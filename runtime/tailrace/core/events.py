@@ -64,6 +64,7 @@ class RunResumed(Event, frozen=True, kw_only=True, tag="run_resumed"):
     rerun: tuple[str, ...] = ()  # The user's decisions about steps that are unsafe to repeat.
     assume_done: tuple[str, ...] = ()
     cancel: str | None = None  # Set, to the cause, if it is resumed only to be cancelled.
+    outdated: bool = False  # With `cancel`: some work is stale, which a later resume must judge.
     metadata: dict[str, str] = {}
     inherited: tuple["Outcome", ...] = ()
 

@@ -208,7 +208,9 @@ def _open(state: State, task: Task) -> None:
 def _join(state: State, task: Task) -> None:
     assert task.body is not None
     cancelled = state.stop is not None and state.stop[0] == "cancelled"
-    if not task.body.incomplete:
+    if task is state.root and state.outdated:
+        end(state, task, "cancelled")
+    elif not task.body.incomplete:
         task.phase = "praise"
     elif cancelled if task is state.root else not task.body.failed:
         end(state, task, "cancelled")

@@ -47,7 +47,7 @@ def _place(step: Step) -> object:
 def resume(state: State, event: e.RunResumed) -> None:
     had_finished = state.status is not None
     state.resumes += 1
-    state.graph = event.graph or state.graph
+    state.graph, state.outdated = event.graph or state.graph, event.outdated
     if had_finished:
         state.status, state.stop, state.stop_recorded = None, None, False
     if event.cancel and not state.stop:
@@ -123,7 +123,8 @@ def _resume_root(state: State, had_finished: bool) -> None:
     root, body = state.root, state.root.body
     _recover(root, state.graph)
     steps = (state.tasks.get((step.id, ())) for step in state.graph.bodies[None])
-    complete = all(task and task.phase == "done" and task.fine for task in steps)
+    are_fine = all(task and task.phase == "done" and task.fine for task in steps)
+    complete = are_fine and not state.outdated
     if had_finished or (root.status == "succeeded" and not complete):
         _start_over(root)
         if complete and body is not None and not body.incomplete:

@@ -154,6 +154,7 @@ class State(Struct, kw_only=True, eq=False):
     status: Status | None = None
     stop: tuple[StopReason, str] | None = None
     stop_recorded: bool = False
+    outdated: bool = False  # Then it cannot succeed, even if every step does.
 
     tasks: dict[tuple[str | None, Item], Task] = {}
     ready: list[tuple[tuple[int, ...], Task]] = []  # A heap of those that wait for a slot.

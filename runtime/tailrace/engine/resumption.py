@@ -4,8 +4,11 @@ from collections.abc import Mapping, Sequence
 from shlex import quote
 from typing import Any
 
+from msgspec.structs import replace
+
 from tailrace.core import events as e
 from tailrace.core import stamps
+from tailrace.core.graph import Graph, Step
 from tailrace.core.records import Remains
 from tailrace.core.replay import replay
 from tailrace.core.resume import stale_steps
@@ -76,24 +79,40 @@ def _resume(admission: Admission, events: list[e.Event], value: Any, cancel: str
         holds.recover(state, admission.checkpoints, damaged, rerun)
         kept -= holds.regained
     stale = stale_steps(state, assets.graph, damaged, kept)
-    if not cancel:
+    if cancel:
+        # Only a real resume may discard work, since only that asks before it repeats an effect.
+        graph = _with_hooks_of(assets.graph, state.graph)
+        changes: dict[str, Any] = {"cancel": cancel, "outdated": bool(stale)}
+        holds = None if stale else holds
+    else:
         # A load that was given no rows has no effect to repeat.
         empty = [it for it in unwritten if (task := state.tasks.get((it, ()))) and task.result]
         refuse_unsafe(state, assets.graph, stale, decisions, lambda: _way_out(admission), empty)
         if holds:
             holds.limit_rereading(state, events, admission.checkpoints, stale, assume_done)
+        graph = assets.graph
+        changes = {"stale": stale, "rerun": rerun, "assume_done": assume_done}
     resumed = stamps.run_resumed(
         state,
         admission.at,
-        graph=None if assets.graph == state.graph else assets.graph,
-        stale=stale,
-        rerun=rerun,
-        assume_done=assume_done,
-        cancel=cancel,
+        graph=None if graph == state.graph else graph,
         inherited=inherited,
+        **changes,
         **admission.circumstances(),
     )
     return admission.run(assets, state, events, resumed, holds)
+
+
+def _with_hooks_of(today: Graph, recorded: Graph) -> Graph:
+    """The steps as they were, with the callbacks that there are to call."""
+
+    def hooked(step: Step, current: Step | None) -> Step:
+        if current is None or (current.needs, current.inputs) != (step.needs, step.inputs):
+            return replace(step, hooks={}, tears_down=False)
+        return replace(step, hooks=current.hooks, tears_down=current.tears_down)
+
+    steps = tuple(hooked(step, today.by_id.get(step.id)) for step in recorded.steps)
+    return replace(recorded, pipeline=hooked(recorded.pipeline, today.pipeline), steps=steps)
 
 
 def _refuse_other_work(

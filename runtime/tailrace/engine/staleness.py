@@ -153,7 +153,7 @@ def _went_on_from_failure(state: State, task: Task) -> bool:
 def _unclosed_resources(events: Sequence[e.Event], plan: Plan) -> Iterator[tuple[str, str | None]]:
     """Those that several steps shared and that may not have committed, each with its region."""
     for event in reversed(events):
-        if type(event) is e.RunResumed:
+        if type(event) is e.RunResumed and not event.cancel:
             return
         for error in event.errors if type(event) is e.TeardownFinished else ():
             binding = plan.available.get(error.resource or "")
