@@ -2,12 +2,14 @@
 
 import gzip
 from datetime import date, datetime
+from pathlib import Path
 
 import polars as pl
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from support import run_script
 from tailrace.assets.formats import FORMATS
 from tailrace.assets.formats.text import BLOCK_BYTES, MAX_ROW_BYTES
 from tailrace.errors import ConfigurationError
@@ -137,6 +139,45 @@ def test_a_quoted_cell_may_span_blocks(bench):
     long = "line\n" * (BLOCK_BYTES // 4)
     checked = bench.read(f'id,text\n1,a\n2,"{long}"\nx,b\n', Note)
     assert (checked.valid["text"].to_list(), checked.codes) == (["a", long], [(4, "INVALID_ID")])
+
+
+@pytest.mark.parametrize("text", ["x^", "x\x01", "x\u0686", "\ufeffa"])
+def test_the_first_cell_of_a_block_is_not_taken_for_the_signature_of_a_file(bench, text):
+    assert bench.read(f"text,id\n{text},1\n", Note).valid.rows() == [(1, text)]
+
+
+def test_long_rows_after_a_stray_quote_do_not_end_the_file(bench):
+    rows = ["1,a\n"] * 300 + ['2,5" nail\n'] + [f"3,{'€' * 200_000}\n"] * 43 + ["4,z\n"]
+    content = "".join(["id,text\n", *rows]).encode("cp1252")
+    assert bench.read(content, Note, encoding="cp1252").valid.height == len(rows)
+
+
+@pytest.mark.parametrize("shift", ["", "a"])
+def test_utf8_is_known_although_its_first_line_is_longer_than_a_block(bench, shift):
+    text = shift + "éè" * 50_000
+    assert bench.read(f"id,text\n1,{text}\n", Note).valid.rows() == [(1, text)]
+
+
+def test_a_thread_can_read_after_the_main_one_has_ended():
+    Path("a.csv").write_text("id\n1\n")
+    script = """
+import threading
+from tailrace import Data, Extract, Pipeline, Profile
+
+class Row(Data):
+    id: int
+
+class Rows(Pipeline):
+    raw = Extract[Row](asset="in")
+
+def later():
+    threading.main_thread().join()
+    print(Rows.run(profile).rows["raw"]["result"].valid_count)
+
+Rows.run(profile := Profile(assets={"in": {"plugin": "csv", "path": "a.csv"}}))
+threading.Thread(target=later).start()
+"""
+    assert run_script(script) == (0, "1\n")
 
 
 def test_a_point_is_ambiguous_where_other_numbers_have_a_decimal_comma(bench):

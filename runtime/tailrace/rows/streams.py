@@ -1,8 +1,8 @@
-"""Lazy frames over batches that pass through Python."""
+"""Lazy frames over batches that pass through Python, and the threads that work on them."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from queue import Queue
 from threading import Thread
 from typing import NamedTuple, TypeVar
@@ -38,19 +38,29 @@ def frame_of(batches: Callable[[], Iterator[pl.DataFrame]], schema: pl.Schema) -
     return register_io_source(source, schema=schema)
 
 
+def begin(work: Callable[..., R], *arguments: object) -> Future[R]:
+    """Call it in a thread of its own. A pool would refuse work once the main thread has ended."""
+    outcome = Future[R]()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work(*arguments))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=run, name="tailrace-ahead", daemon=False).start()
+    return outcome
+
+
 def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `map`, but threads work on the next few items while the caller has the last."""
-    threads = min(pl.thread_pool_size(), _MOST_THREADS)
-    pool, begun = ThreadPoolExecutor(threads, "tailrace-reader"), deque[Future[R]]()
-    try:
-        for item in items:
-            begun.append(pool.submit(work, item))
-            if len(begun) > threads:
-                yield begun.popleft().result()
-        while begun:
-            yield begun.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # One of its threads may be collecting this.
+    threads, begun = min(pl.thread_pool_size(), _MOST_THREADS), deque[Future[R]]()
+    for item in items:
+        due = [begun.popleft().result()] if len(begun) == threads else []
+        begun.append(begin(work, item))
+        yield from due
+    while begun:
+        yield begun.popleft().result()
 
 
 class Branch(NamedTuple):

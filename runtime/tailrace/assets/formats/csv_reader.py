@@ -6,6 +6,7 @@ Any other block goes through a regular expression that knows the whole grammar.
 """
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cache, partial
@@ -22,6 +23,8 @@ from tailrace_contracts import Contract, ContractError
 
 FORMULA = r"'*[-=+@\t\r]"  # What makes a spreadsheet compute a cell, behind any earlier escapes.
 _SEARCHED_BYTES = 4 << 20
+# Text that polars takes for the start of a file: zlib's, of which it finds no rows, and a mark.
+_SIGNATURES = (b"x\x01", b"x^", b"x\xda", BOM_UTF8)
 _OPEN_QUOTE = r' *"(?:[^"]|"")*'
 _DECIMAL_COMMA = re.compile(rb",(?<=[0-9],)(?:[0-9]{1,2}(?![0-9])|[0-9]{4})")
 _QUOTED_DECIMAL_COMMA = re.compile(rb'"-?[0-9.]+,(?:[0-9]{1,2}|[0-9]{4,})"')
@@ -95,8 +98,8 @@ class CsvReader:
             lines, rest = _whole_rows(rest + block)
             if lines:
                 yield lines
-            if len(rest) > MAX_ROW_BYTES:  # Enough to be refused, with the number of its row.
-                break
+            if len(rest) - end_of_lines(rest) > MAX_ROW_BYTES:
+                break  # That line is enough to be refused, with the number of its row.
         if rest:
             yield _terminated(rest)
 
@@ -133,7 +136,7 @@ class CsvReader:
         return _terminated(head)
 
     def _parse_quickly(self, lines: bytes) -> pl.DataFrame | None:
-        if len(lines) > MAX_ROW_BYTES:
+        if len(lines) > MAX_ROW_BYTES or lines.startswith(_SIGNATURES):
             return None
         has_quotes = b'"' in lines
         try:

@@ -3,8 +3,10 @@
 import codecs
 import re
 from collections.abc import Generator, Iterator
+from io import BufferedReader
 from itertools import filterfalse, islice
 from pathlib import Path
+from typing import IO, cast
 
 from tailrace.assets.formats.base import open_bytes
 from tailrace_contracts import ContractError
@@ -47,7 +49,7 @@ class TextFile:
         with open_bytes(self.path) as file:
             is_first = True
             while True:
-                block = raw = file.read(size) + file.readline(1 << 16)
+                block = raw = _read_block(file, size)
                 if self._encoding is None and (not block.isascii() or _is_wide(block)):
                     self._encoding = self._undeclared_encoding(block)
                 if self._encoding == "cp1252" and not self._is_declared and _has_utf8(block):
@@ -118,7 +120,7 @@ class TextFile:
             return block
         first = next(_beyond_ascii(block))
         with open_bytes(self.path) as file:
-            blocks = iter(lambda: file.read(BLOCK_BYTES) + file.readline(1 << 16), b"")
+            blocks = iter(lambda: _read_block(file, BLOCK_BYTES), b"")
             lines = islice((it for block in blocks for it in _beyond_ascii(block)), _SAMPLE_LINES)
             telling = [it for it in lines if _LETTER.search(it) and not _is_utf8(it)]
         header = block[:1024].splitlines()[0]  # Context for a lone word, which must outweigh it.
@@ -128,6 +130,15 @@ class TextFile:
 def end_of_lines(data: bytes) -> int:
     """Where the last whole line ends. A final CR does not count: it may be half of a CRLF."""
     return data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+
+
+def _read_block(file: IO[bytes], size: int) -> bytes:
+    """Up to a line end if one is near, and never into the midst of a character in UTF-8."""
+    block, rest = file.read(size), file.readline(1 << 16)
+    for _ in range(3):
+        if not rest.endswith(b"\n") and b"\x80" <= cast(BufferedReader, file).peek(1)[:1] < b"\xc0":
+            rest += file.read(1)
+    return block + rest
 
 
 def _beyond_ascii(block: bytes) -> Iterator[bytes]:
