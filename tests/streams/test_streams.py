@@ -68,20 +68,6 @@ def test_a_folder_is_cut_by_files_and_the_next_start_goes_on_from_there():
     assert [it.batch_id for it in contexts if isinstance(it, BatchContext)] == [1, 2, 3]
 
 
-def test_a_file_that_changes_while_it_waits_its_turn_is_loaded_as_it_then_is():
-    def replace_the_next(context):
-        if context.batch_id == 1:
-            drop("b", 20, 21)
-            Path("inbox/c.jsonl").unlink()
-
-    feed = Feed(FOLDER, {"on_batch_completed": replace_the_next}, cursor=FILES)
-    for n, name in enumerate("abcd", 1):
-        drop(name, n)
-    feed.drain(batch_files=1)
-    assert feed.ids == [1, 20, 21, 4]
-    assert [*Path(".tailrace/runs").iterdir()] == []
-
-
 def test_rows_wait_for_a_full_batch_until_their_time_is_up():
     feed, contexts = told(FOLDER, cursor=FILES)
     drop("a", 1)

@@ -48,6 +48,7 @@ class FileInfo(NamedTuple):
     stamp: str  # Changes if its content does.
     written_at: float | None = None  # When it last grew, if it may be growing still.
     size: int | None = None
+    touched_ns: int | None = None  # Shows a change even if its writer has kept the stamp.
 
 
 class Tail(NamedTuple):

@@ -130,7 +130,7 @@ class ColumnReader(Reader):
         return _Found(read, values, pl.concat(places).unique().sort(), grown)
 
     def _beyond(self, mark: Mark, read: Snapshot, values: pl.LazyFrame) -> pl.DataFrame:
-        window = _from(values, self._parse(mark.floor))
+        window = from_floor(values, self._parse(mark.floor))
         loaded = self._loaded(mark, read.scans, window)
         return window.select(PLACE, _VALUE).filter(~_is_at(loaded)).collect()
 
@@ -219,7 +219,7 @@ class ColumnReader(Reader):
         }
         for cut_short in (mark.last_lines[file].digest for file in found.grown):
             next((it for it in seen.values() if cut_short in it), [cut_short]).remove(cut_short)
-        kept = _digests_to_keep(read.scans, _from(taken, floor), _from(valid, floor))
+        kept = _digests_to_keep(read.scans, from_floor(taken, floor), from_floor(valid, floor))
         for _, value, digest in kept:
             seen.setdefault(_text(value) or "", []).append(digest)
         old_lines = {
@@ -287,7 +287,7 @@ def _is_at(places: pl.Series) -> pl.Expr:
     return pl.col(PLACE).is_in(places.implode())
 
 
-def _from(values: pl.LazyFrame, floor: Any) -> pl.LazyFrame:
+def from_floor(values: pl.LazyFrame, floor: Any) -> pl.LazyFrame:
     value = pl.col(_VALUE)
     return values if floor is None else values.filter(value.is_null() | (value >= floor))
 

@@ -1,6 +1,6 @@
 """Checks the files of a stream's next batches while the later steps of this one are at work."""
 
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tailrace.assets.base import FileInfo, Scan, Source
 from tailrace.incremental.readers import Scratch
 from tailrace.rows import Checked, Checker
+from tailrace.rows.streams import begin
 from tailrace_contracts import Contract
 
 # A stream that is stopping waits for this much. Larger batches keep every core busy anyway.
@@ -27,7 +28,7 @@ class ReadAhead:
 
     def __init__(self, source: Source, contract: Contract) -> None:
         self._source, self._contract = source, contract
-        self._threads = ThreadPoolExecutor(BATCHES, "tailrace-ahead")
+        self._is_closed = False  # An attempt that was abandoned may go on after that.
         self._begun: dict[Batch, tuple[Future[Ready], ExitStack]] = {}
 
     def expect(self, batches: list[Batch], check: Checker, scratch: Scratch) -> None:
@@ -35,16 +36,15 @@ class ReadAhead:
             self._drop(batch)
         for batch in batches:
             size = sum(MOST_BYTES if file.size is None else file.size for file in batch)
-            if size < MOST_BYTES and batch not in self._begun:
+            if size < MOST_BYTES and batch not in self._begun and not self._is_closed:
                 folder = (cleanup := ExitStack()).enter_context(scratch())
-                reading = self._threads.submit(self._read, batch, check, folder)
-                self._begun[batch] = reading, cleanup
+                self._begun[batch] = begin(self._read, batch, check, folder), cleanup
 
     def take(self, batch: Batch, folder: Path) -> Ready | None:
         """What was found in these very files, moved into `folder`."""
-        if batch not in self._begun:
+        if not (begun := self._begun.pop(batch, None)):
             return None
-        reading, cleanup = self._begun.pop(batch)
+        reading, cleanup = begun
         with cleanup:
             if reading.exception():
                 return None
@@ -53,14 +53,15 @@ class ReadAhead:
             return Ready(digests, Checked(tally, *moved))
 
     def close(self) -> None:
+        self._is_closed = True
         for batch in [*self._begun]:
             self._drop(batch)
-        self._threads.shutdown()
 
     def _drop(self, batch: Batch) -> None:
-        reading, cleanup = self._begun.pop(batch)
-        with cleanup:
-            wait([reading])
+        if begun := self._begun.pop(batch, None):
+            reading, cleanup = begun
+            with cleanup:
+                wait([reading])
 
     def _read(self, batch: Batch, check: Checker, folder: Path) -> Ready:
         digests, scans = {}, list[Scan]()

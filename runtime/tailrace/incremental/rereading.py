@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from tailrace.assets.base import FileInfo, Scan, Source
 from tailrace.core.records import Rows
 from tailrace.errors import PermanentError
-from tailrace.incremental.by_column import ColumnReader, _from
+from tailrace.incremental.by_column import ColumnReader, from_floor
 from tailrace.incremental.by_file import FileReader
 from tailrace.incremental.declarations import ColumnCursor, FileCursor
 from tailrace.incremental.holds import FirstReading
@@ -66,7 +66,7 @@ class _ColumnRereader(ColumnReader):
         return super().take(mark, size and size._replace(rows=0), scratch)
 
     def _loaded(self, mark: Mark, scans: list[Scan], window: pl.LazyFrame) -> pl.Series:
-        top = _from(window, self._parse(self._until.floor))
+        top = from_floor(window, self._parse(self._until.floor))
         is_newer = ~pl.col(PLACE).is_in(super()._loaded(self._until, scans, top).implode())
         newer = top.filter(is_newer).select(PLACE).collect().to_series()
         return pl.concat([super()._loaded(mark, scans, window), newer])

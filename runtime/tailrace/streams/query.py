@@ -124,6 +124,7 @@ class Query:
         ledger = await self._ledger("batch")
         size = Size(settings.batch_rows, settings.batch_files)
         files = Checkpoints(self._launcher.host.folder, key_of(self._plan.id, self._name, "ahead"))
+        await to_completion(files.sweep)  # Of what a query that was killed had read ahead.
         supply = Supply(self._open_readers(), size, files)
         try:
             if left := await to_completion(ledger.current):  # By the last query.

@@ -67,7 +67,7 @@ class LocalSource(Source):
                 stat = os.stat(file)  # noqa: PTH116
                 stamp = f"{stat.st_size:x}-{stat.st_mtime_ns:x}"
                 found[file.removeprefix(prefix)] = FileInfo(
-                    file, stamp, stat.st_mtime, stat.st_size
+                    file, stamp, stat.st_mtime, stat.st_size, stat.st_ctime_ns
                 )
         return found
 
