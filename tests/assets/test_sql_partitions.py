@@ -49,6 +49,19 @@ def test_a_day_that_another_program_spelt_in_its_own_way_is_replaced(database_ur
     assert run(database_url, "SELECT id FROM people ORDER BY id") == [(2,), (3,)]
 
 
+def test_a_day_is_replaced_in_all_its_spellings_and_beside_a_null(database_url):
+    run(database_url, "CREATE TABLE people (id bigint, day date, name text)")
+    run(
+        database_url,
+        "INSERT INTO people VALUES (1, '2026-01-01 00:00:00', NULL), (2, '2026-01-01', NULL), "
+        "(3, '2026-01-01T00:00', 'a'), (4, '2026-01-01', 'a'), (5, '2026-01-01T00:00', 'b'), "
+        "(6, NULL, 'a')",
+    )
+    new = pl.DataFrame({"id": [7, 8], "day": date(2026, 1, 1), "name": [None, "a"]})
+    write(part(database_url, partition_by=["day", "name"]), new)
+    assert run(database_url, "SELECT id FROM people ORDER BY id") == [(5,), (6,), (7,), (8,)]
+
+
 def test_rows_outside_the_condition_are_refused_and_not_read(database_url):
     options = part(database_url, where="id < 3")
     write(table(database_url), people(1, 5))

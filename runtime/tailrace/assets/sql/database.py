@@ -115,8 +115,11 @@ class Transaction(ABC):
         """Run a statement on a table, and count the rows that it wrote."""
 
     @abstractmethod
-    def match_keys(self, table: Table, incoming: Table, keys: pl.Schema) -> None:
-        """Make each key in `incoming` equal to the one in `table` that means the same."""
+    def match_keys(self, table: Table, incoming: Table, keys: pl.Schema, *, unique: bool) -> None:
+        """Make each key in `incoming` equal to the one in `table` that means the same.
+
+        Unless `unique`, null is a value too, and `incoming` gains each spelling that `table` has.
+        """
 
     @abstractmethod
     def cascades(self, table: Table) -> list[str]:

@@ -143,7 +143,7 @@ class PostgresqlTransaction(Transaction):
     def change(self, verb: str, table: Table, rest: str) -> int:
         return self._connection.execute(f"{verb} {table} {rest}").rowcount
 
-    def match_keys(self, table: Table, incoming: Table, keys: pl.Schema) -> None:
+    def match_keys(self, table: Table, incoming: Table, keys: pl.Schema, *, unique: bool) -> None:
         """They have the table's own types, so they compare by their meaning."""
 
     def cascades(self, table: Table) -> list[str]:

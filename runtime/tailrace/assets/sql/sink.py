@@ -190,7 +190,8 @@ class SqlSink(Sink):
             f"CREATE TEMPORARY TABLE {_INCOMING} AS SELECT {columns} FROM {table} LIMIT 0"
         )
         transaction.copy_in(_INCOMING, rows)
-        transaction.match_keys(table, _INCOMING, pl.Schema({key: schema[key] for key in keys}))
+        kinds = pl.Schema({key: schema[key] for key in keys})
+        transaction.match_keys(table, _INCOMING, kinds, unique=self.write_mode == "merge")
         transaction.execute(f"ANALYZE {_INCOMING}")
 
     def _merge(self, transaction: Transaction, rows: pl.LazyFrame) -> None:

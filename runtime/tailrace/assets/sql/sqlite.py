@@ -106,12 +106,12 @@ class SqliteTransaction(Transaction):
     def change(self, verb: str, table: Table, rest: str) -> int:
         return self._connection.execute(f"{self._strictly(verb, table)} {rest}").rowcount
 
-    def match_keys(self, table: Table, incoming: Table, keys: pl.Schema) -> None:
+    def match_keys(self, table: Table, incoming: Table, keys: pl.Schema, *, unique: bool) -> None:
         affinities = self._affinities(table)
         spellings = {
             name: spelling_of(kind, affinities[self.fold(name)]) for name, kind in keys.items()
         }
-        adopt_spellings(self._connection, table, incoming, spellings, self._location)
+        adopt_spellings(self._connection, table, incoming, spellings, self._location, unique=unique)
 
     def cascades(self, table: Table) -> list[str]:
         return []  # Foreign keys act only on a connection that turns them on.

@@ -1,4 +1,4 @@
-"""SQLite compares keys as they are spelt, so a merge first takes over the table's spellings."""
+"""SQLite compares keys as they are spelt, so a load first takes over the table's spellings."""
 
 import sqlite3
 from collections.abc import Callable, Mapping
@@ -52,8 +52,10 @@ def adopt_spellings(
     incoming: Table,
     keys: Mapping[str, Spelling | None],
     location: str,
+    *,
+    unique: bool,
 ) -> None:
-    """Give each key in `incoming` the spelling that it has in `table`."""
+    """Give each key in `incoming` the spelling that it has in `table`, or add all that it has."""
 
     def finds(rows: str) -> bool:
         return bool(connection.execute(f"SELECT 1 FROM {rows} LIMIT 1").fetchall())
@@ -69,7 +71,7 @@ def adopt_spellings(
             connection.create_function(f"respell_{at}", 1, spelling.respell)
             cell = f"CASE WHEN {usual[-1]} THEN {cell} ELSE respell_{at}({cell}) END"
         respelt.append(cell)
-    keyed = f"{table} WHERE {each('{key} IS NOT NULL', ' AND ')}"
+    keyed = f"{table} WHERE {each('{key} IS NOT NULL', ' AND ') if unique else 'TRUE'}"
     if not (usual and finds(f"{keyed} AND NOT ({' AND '.join(usual)})")):
         return
 
@@ -78,15 +80,19 @@ def adopt_spellings(
         f"INSERT INTO {_SPELLINGS} SELECT DISTINCT {each('{key}')}, {', '.join(respelt)} "
         f"FROM {keyed}"
     )
-    fault = f"Cannot merge into {location}: it has keys ({', '.join(keys)})"
-    if finds(f"{_SPELLINGS} WHERE {each('ours{at} IS NULL', ' OR ')}"):
+    verb = "merge into" if unique else "replace a part of"
+    fault = f"Cannot {verb} {location}: it has keys ({', '.join(keys)})"
+    if finds(f"{_SPELLINGS} WHERE {each('ours{at} IS NULL AND held{at} IS NOT NULL', ' OR ')}"):
         raise PermanentError(
             f"{fault} that cannot be compared with the new ones. Rewrite its dates and times as "
             "ISO 8601 text, with no offset unless the contract has a zone."
         )
     connection.execute(f"CREATE INDEX tailrace_incoming_keys ON {incoming} ({each('{key}')})")
-    same = each("fresh.{key} = +was.ours{at}", " AND ")  # The + leaves affinity to the key.
+    same = each("fresh.{key} IS +was.ours{at}", " AND ")  # The + leaves affinity to the key.
     pairs = f"{_SPELLINGS} AS was CROSS JOIN {incoming} AS fresh ON {same}"
+    if not unique:
+        connection.execute(f"INSERT INTO {incoming} SELECT {each('was.held{at}')} FROM {pairs}")
+        return
     if finds(f"{pairs} GROUP BY {each('was.ours{at}')} HAVING count(*) > 1"):
         raise PermanentError(f"{fault} twice, spelt in two ways. Delete one row of each pair.")
     connection.execute(
