@@ -346,3 +346,62 @@ def test_a_column_of_the_wrong_type_fails_as_a_whole(bench, hint, cell):
 def test_digits_that_a_type_cannot_keep_to_are_refused(hint):
     with pytest.raises(DefinitionError, match=r"half_even|down"):
         holding(hint)
+
+
+@pytest.mark.parametrize("kind", [date, datetime, Annotated[datetime, Zone("Asia/Tokyo")]])
+@pytest.mark.parametrize(
+    ("dtype", "infinity", "year_11000"),
+    [
+        (pl.Date, 2**31 - 1, 3_300_000),
+        (pl.Datetime("ms"), 2**63 - 1, 3_300_000 * 86_400_000),
+        (pl.Datetime("us", "UTC"), 2**63 - 1, 3_300_000 * 86_400_000_000),
+    ],
+)
+def test_a_typed_moment_beyond_python_is_a_reject(bench, kind, dtype, infinity, year_11000):
+    class Row(Data):
+        at: kind
+
+    cells = pl.Series("at", [infinity, -infinity, year_11000, 0]).cast(dtype)
+    checked = bench.check(cells.to_frame(), Row)
+    assert checked.codes == [(row, "INVALID_AT") for row in (1, 2, 3)]
+    assert checked.rejects["raw"][0] == f'{{"at":"{infinity}"}}'
+
+
+@pytest.mark.parametrize("other", ["", ',"other":[]'], ids=["flat", "nested"])
+@pytest.mark.parametrize(
+    ("kind", "number", "values"),
+    [
+        (int, "9007199254740993.0", [9007199254740993]),
+        (int, "12345678901234567.5", []),
+        (float, "1234567890123456.78", []),
+        (float, "123456789012345.67", [123456789012345.67]),
+        (float, "1.2345678901234568e+16", [1.2345678901234568e16]),
+        (float, "5e-324", [5e-324]),
+        (float, "1e" + "9" * 30, []),
+    ],
+)
+def test_a_json_number_is_judged_by_all_its_digits(bench, kind, number, values, other):
+    class Row(Data):
+        it: kind
+
+    assert bench.read(f'{{"it":{number}{other}}}', Row, "jsonl").valid["it"].to_list() == values
+
+
+def test_an_exponent_without_end_in_a_cell_of_json_is_one_reject(bench):
+    class Row(Data):
+        it: list[float]
+
+    assert bench.read(f"it\n[1e{'9' * 30}]\n[1]\n", Row).codes == [(2, "INVALID_IT")]
+
+
+def test_what_one_column_made_of_a_messy_cell_does_not_count_for_another(bench):
+    class Row(Data):
+        exact: Cents
+        up: Annotated[Decimal, Digits(2, rounding="half_up")]
+        even: Annotated[Decimal, Digits(2, rounding="half_even")]
+        day: date
+
+    content = "exact;up;even;day\n0,125;0,125;0,125;01/02/2026 00:00\n"
+    for spelling, day in {"%d/%m/%Y": date(2026, 2, 1), "%m/%d/%Y": date(2026, 1, 2)}.items():
+        rejects = bench.read(content, Row, date_format=spelling).rejects
+        assert rejects.row(0)[:4] == (None, Decimal("0.13"), Decimal("0.12"), day)

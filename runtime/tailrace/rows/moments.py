@@ -1,6 +1,6 @@
 """Read dates and times from text. A cell is judged alone, so no other row can change its value."""
 
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -38,6 +38,8 @@ _TOO_FINE = r"([0-9]{2}[.,][0-9]{6})0*[1-9][0-9]*"
 _FINE_CODES = ("%.f", "%.9f", "%9f", "%+")
 _ISO = rf"^{_YEAR}-[0-9]{{2}}-[0-9]{{2}}[T ][0-9]{{2}}:[0-9]{{2}}:{_SECONDS}"
 _COMPACT = r"^\s*([0-9]{4})([0-9]{2})([0-9]{2})T([0-9]{2})([0-9]{2})([0-9]{2})?"
+_CALENDAR_DAYS = 90_000_000  # From 1970, either way.
+_TICKS_A_DAY = {"d": 1, "ms": 86_400_000, "us": 86_400_000_000}
 _NO_SECONDS = r"(T[0-9]{2}:[0-9]{2}):($|[^0-9])"
 
 
@@ -92,6 +94,18 @@ def is_ambiguous(text: pl.Expr) -> pl.Expr:
     either = r"(?:0?[1-9]|1[0-2])[-./ ]"
     short_year = r"[0-9]{1,2}[-./ ][0-9A-Za-z]{1,9}[-./ ][0-9]{2}"
     return text.str.contains(rf"^\s*(?:{either}{either}[0-9]{{4}}|{short_year})(?:$|[T\s,])")
+
+
+def in_calendar(cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Null for a typed date or datetime on which polars would panic, such as a stored infinity."""
+    if not isinstance(dtype, pl.Date | pl.Datetime) or has_nanoseconds(dtype):
+        return cells
+    most = _CALENDAR_DAYS * _TICKS_A_DAY[dtype.time_unit if isinstance(dtype, pl.Datetime) else "d"]
+    return pl.when(cells.to_physical().is_between(-most, most)).then(cells)
+
+
+def date_within_range(day: pl.Expr) -> pl.Expr:
+    return pl.when(day.is_between(date.min, date.max)).then(day)
 
 
 def has_nanoseconds(dtype: pl.DataType) -> bool:

@@ -207,9 +207,13 @@ def _typed(cells: pl.Expr, dtype: pl.DataType, shape: Shape) -> Reading:
     target = dtype_of(shape)
     if shape.kind == "time" and dtype == target:
         return Reading(moments.in_microseconds(cells, dtype, shape))
-    if dtype == target and shape.kind != "datetime":
+    if dtype != target:
+        cells = moments.in_calendar(cells, dtype)
+    elif shape.kind not in ("date", "datetime"):
         return Reading(cells)
     match shape.kind, dtype:
+        case "date", pl.Date():
+            return Reading(cells, moments.date_within_range)
         case "datetime", pl.Datetime(time_zone=zone):
             moment = moments.in_microseconds(cells, dtype, shape)
             return _zoned(moment, shape, has_zone=zone is not None)
@@ -237,7 +241,8 @@ def _typed(cells: pl.Expr, dtype: pl.DataType, shape: Shape) -> Reading:
         case "bool", _ if dtype.is_integer():
             return Reading(pl.when(cells.is_between(0, 1)).then(cells == 1))
         case "date", pl.Datetime():
-            return Reading(pl.when(cells.dt.time() == pl.time(0)).then(cells.dt.date()))
+            day = pl.when(cells.dt.time() == pl.time(0)).then(cells.dt.date())
+            return Reading(day, moments.date_within_range)
         case "datetime", pl.Date():
             return _zoned(cells.cast(pl.Datetime("us")), shape, has_zone=False)
     raise Unconvertible

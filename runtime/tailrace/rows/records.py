@@ -178,6 +178,9 @@ def _fields(record: Any) -> Mapping[str, Any] | None:
 def _column(values: list[Any], shape: Shape) -> tuple[pl.Series, pl.Series]:
     """The values as text, and where one was of the wrong type."""
     types = set(map(type, values)) - {NoneType}
+    if Decimal in types and all(it in (Decimal, int) and _takes(shape, it) for it in types):
+        cells = pl.Series([None if it is None else str(it) for it in values], dtype=pl.String)
+        return cells, pl.repeat(False, len(values), eager=True)
     if len(types) == 1 and (only := types.pop()) in _NATIVE and _takes(shape, only):
         try:
             cells = pl.Series(values, dtype=_NATIVE[only]).cast(pl.String)
@@ -247,7 +250,7 @@ def from_json_text(cells: pl.Expr, shape: Shape) -> pl.Expr:
     def decode(text: str | None) -> object:
         try:
             return text and _decode_exactly(shallow(text))
-        except (msgspec.DecodeError, RecursionError):
+        except (msgspec.DecodeError, RecursionError, ArithmeticError):
             return None
 
     return cells.cast(pl.String).map_batches(

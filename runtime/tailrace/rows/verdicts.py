@@ -12,7 +12,7 @@ from typing import NamedTuple
 import polars as pl
 
 from tailrace.assets.base import Notation, Scan
-from tailrace.rows import numbers, reading, records, wording
+from tailrace.rows import moments, numbers, reading, records, wording
 from tailrace.rows.dtypes import dtype_of, literal, schema_of, struct_of
 from tailrace.rows.faults import breaches, with_condition
 from tailrace.rows.headers import locate
@@ -219,13 +219,20 @@ class _Layout:
             name: _printable(pl.col(it), self.schema[name]) for name, it in self._hidden.items()
         }
         as_they_are = struct_of(cells).struct.json_encode()
-        floats = {name: cells[name] for name in cells if self.schema[name].is_float()}
-        if not floats:
+        # JSON would show these as null, so a row that has one spells their like as text.
+        odd, spelt = [], dict(cells)
+        for name, cell in cells.items():
+            if self.schema[name].is_float():
+                odd.append(~cell.is_finite())
+                spelt[name] = cell.cast(pl.String)
+            elif isinstance(self.schema[name], pl.Date | pl.Datetime):
+                ticks = pl.col(self._hidden[name]).to_physical()
+                odd.append(cell.is_null() & ticks.is_not_null())
+                spelt[name] = cell.cast(pl.String).fill_null(ticks.cast(pl.String))
+        if not odd:
             return as_they_are
-        # JSON has no NaN, and would show it as null.
-        odd = pl.any_horizontal(~cell.is_finite() for cell in floats.values())
-        spelt = cells | {name: cell.cast(pl.String) for name, cell in floats.items()}
-        return pl.when(odd).then(struct_of(spelt).struct.json_encode()).otherwise(as_they_are)
+        as_text = struct_of(spelt).struct.json_encode()
+        return pl.when(pl.any_horizontal(odd)).then(as_text).otherwise(as_they_are)
 
 
 def _select(batch: pl.DataFrame, columns: Iterable[pl.Expr]) -> pl.DataFrame:
@@ -239,10 +246,12 @@ def _copied(name: str) -> pl.Expr:
 
 
 def _printable(cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """polars cannot write bytes or Python objects as JSON."""
+    """polars cannot write bytes, Python objects or the end of time as JSON."""
     if dtype == pl.Binary:
         return cells.bin.encode("hex")
-    return pl.lit(f"<{dtype}>") if "Binary" in str(dtype) or dtype == pl.Object else cells
+    if "Binary" in str(dtype) or dtype == pl.Object:
+        return pl.lit(f"<{dtype}>")
+    return moments.in_calendar(cells, dtype)
 
 
 def _unread(column: Column) -> str:

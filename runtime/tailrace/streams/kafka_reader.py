@@ -185,6 +185,6 @@ def _parsed(value: bytes | None) -> tuple[object, bytes]:
         return Malformed("the message has no value"), b"null"
     try:
         return _decode(value), value
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError, ArithmeticError):
         evidence = msgspec.json.encode(value.decode(errors="backslashreplace"))
         return Malformed("the message is not JSON"), evidence

@@ -19,7 +19,7 @@ from tailrace.rows.nesting import shallow
 from tailrace.rows.records import Malformed, batched, tabulate
 from tailrace.rows.reserved import RAW, ROW
 from tailrace.rows.streams import ahead, frame_of
-from tailrace_contracts import Contract, ContractError, Shape
+from tailrace_contracts import Contract, ContractError
 
 _NOT_FINITE = r"[:,\[]\s*-?(?:NaN|Infinity)\b"
 _NOT_FINITE_ADVICE = "JSON has no NaN or Infinity, so write null"
@@ -131,10 +131,9 @@ def tabulated(
     contract: Contract,
     notation: Notation,
 ) -> pl.LazyFrame:
-    exactly = any(_has_decimals(column.shape) for column in contract.columns)
     has_commas = notation.decimal == "," or notation.commas_seen
-    hook = _AmongCommas if has_commas else Decimal if exactly else None
-    decoder = msgspec.json.Decoder(float_hook=hook)
+    # A float would drop digits before the column's own rules could judge them.
+    decoder = msgspec.json.Decoder(float_hook=_AmongCommas if has_commas else Decimal)
 
     def decode(text: str) -> object:
         try:
@@ -144,6 +143,8 @@ def tabulated(
             return Malformed(f"the row is not JSON ({cause})")
         except RecursionError:
             return Malformed("the row is nested too deeply")
+        except ArithmeticError:
+            return Malformed("the row has a number that is out of range")
 
     def one_by_one(batch: pl.DataFrame, records: list[object]) -> pl.DataFrame:
         unparsed = pl.Series([isinstance(it, Malformed) for it in records], dtype=pl.Boolean)
@@ -176,8 +177,3 @@ def tabulated(
             raise lacking([column.name for column in unseen], others, contract, str(file.path))
 
     return frame_of(frames, one_by_one(_numbered(pl.Series(dtype=pl.String), 1), []).schema)
-
-
-def _has_decimals(shape: Shape) -> bool:
-    inner = [shape.item] if shape.item else [field.shape for field in shape.fields]
-    return shape.kind == "decimal" or any(map(_has_decimals, inner))

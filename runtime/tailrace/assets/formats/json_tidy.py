@@ -21,11 +21,11 @@ _STRING = rf'"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"'
 _INTEGER = r"-?(?:0|[1-9][0-9]{0,17})"
 _TOKENS = {
     "int": _INTEGER,
-    "float": rf"{_INTEGER}(?:\.[0-9]+)?",
+    "float": rf"{_INTEGER}|-?(?:0|[1-9][0-9]{{0,12}})\.[0-9]+",  # What keeps its cents.
     "decimal": rf"{_STRING}|-?(?:0|[1-9][0-9]{{0,8}})(?:\.[0-9]{{1,6}})?",  # What a float holds.
     "bool": "true|false",
 }
-_SCALAR = f"{_STRING}|{_TOKENS['float']}|{_TOKENS['bool']}"
+_SCALAR = rf"{_STRING}|{_INTEGER}(?:\.[0-9]+)?|true|false"
 _MAX_KEYS = 250  # The pattern for many more would be too large to compile.
 
 
