@@ -301,3 +301,24 @@ def test_the_sensor_waits_for_a_flow_that_runs_later(spec):
         assert import_module("work").asked.wait(30)
         node(lambda: None).named("up").run()
         assert future.result().success
+
+
+def test_tasks_that_share_code_keep_their_own_callbacks_and_limits(spec):
+    text = """
+    default_args: {on_success_callback: work.usual}
+    tasks:
+      - {task_id: a, operator: EmptyOperator}
+      - {task_id: b, operator: EmptyOperator}
+      - {task_id: c, operator: EmptyOperator, on_success_callback: work.special}
+      - {task_id: d, operator: EmptyOperator, on_success_callback: null, execution_timeout: 5}
+      - {task_id: e, operator: EmptyOperator, execution_timeout: null}
+    """
+    code = """
+    def usual(context): seen.append(("usual", context["ti"].task_id))
+    def special(context): seen.append(("special", context["ti"].task_id))
+    """
+    result = spec(text, code).run(Profile(execution={"timeout_seconds": 60}))
+
+    calls = [("special", "c"), ("usual", "a"), ("usual", "b"), ("usual", "e")]
+    assert sorted(import_module("work").seen) == calls
+    assert [step.timeout_seconds for step in result.state.graph.steps] == [60, 60, 60, 5, None]

@@ -69,21 +69,19 @@ class _Wiring:
         self._execution, self._problems = execution, problems
         self.tasks: dict[str | None, Task] = {task.id: task for task in model.root.tasks}
         self._fingerprints = {path: Reach(each).fingerprint for path, each in callables.items()}
-        # Tasks share these, so that planning inspects each function once.
+        # Tasks share these, so that planning inspects each of them once.
         self._bodies = {name: self._body(stand_in) for name, stand_in in _STAND_INS.items()}
         self._callbacks = {path: self._callback(path) for path in callables}
+        self._known_options: dict[str, dict[str, Any]] = {}
 
     def draft(self, task: Task) -> Draft:
         settings = task.settings.over(self._model.default_args)
-        options = self.hooks(settings)
-        if "execution_timeout" in settings:
-            options["timeout_seconds"] = settings["execution_timeout"]
         return Draft(
             id=task.id,
             kind="node",
             name=settings["operator"],
             source=task.source,
-            options=options,
+            options=self._options(settings),
             needs=tuple(self._model.needs[task.id]),
             function=self._bodies[settings["operator"]],
             fingerprint=self._fingerprint(task),
@@ -99,6 +97,13 @@ class _Wiring:
             hook = reference.key.removesuffix("_callback")
             hooks.setdefault(hook, []).append(self._callbacks[reference.path])
         return hooks
+
+    def _options(self, settings: Settings) -> dict[str, Any]:
+        options = self.hooks(settings)
+        if "execution_timeout" in settings:
+            options["timeout_seconds"] = settings["execution_timeout"]
+        key = repr([settings.get(name, ...) for name in (*CALLBACK_KEYS, "execution_timeout")])
+        return self._known_options.setdefault(key, options)
 
     def _body(self, stand_in: Callable[[Job], Any]) -> Callable[[], Any]:
         def blocking() -> Any:
