@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections import deque
 from datetime import UTC, datetime
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Literal
 
@@ -83,6 +84,12 @@ class _Steering(Struct):
     skip: list[str] = []
 
 
+@lru_cache(maxsize=16)  # Each of its dependants asks.
+def _ruled_out(value: str) -> frozenset[str]:
+    steering = json.decode(value, type=_Steering | None)
+    return frozenset(steering.skip if steering else ())
+
+
 class Task(Struct, eq=False, gc=False):
     step: Step
     step_id: str | None
@@ -131,12 +138,9 @@ class Task(Struct, eq=False, gc=False):
         return None if self.result is None else self.result.value == "true"
 
     @property
-    def passed_over(self) -> list[str]:
+    def passed_over(self) -> frozenset[str]:
         """The steps that one which steers has ruled out."""
-        if not (self.step.steers and self.result):
-            return []
-        steering = json.decode(self.result.value, type=_Steering | None)
-        return steering.skip if steering else []
+        return _ruled_out(self.result.value) if self.step.steers and self.result else frozenset()
 
     @property
     def idempotency_key(self) -> str:
