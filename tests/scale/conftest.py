@@ -35,8 +35,14 @@ def on_spark():
         "spark.ui.enabled": False,
         "spark.sql.shuffle.partitions": 2,
     }
-    spark = {"provider": "spark", "master": "local[2]", "config": config}
+    # Two threads, and a second try for each task, as a cluster would give it.
+    spark = {"provider": "spark", "master": "local[2,2]", "config": config}
     return {"dataframe_engine": "pyspark", "resources": {"spark": spark}}
+
+
+@pytest.fixture(params=["dask", "spark"])
+def elsewhere(request):
+    return request.getfixturevalue(f"on_{request.param}")
 
 
 @pytest.fixture

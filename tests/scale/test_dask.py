@@ -229,6 +229,16 @@ def test_an_error_comes_back_classified_and_masked(profile):
     assert "in leaks" in error.traceback
 
 
+def test_a_value_with_a_secret_that_the_worker_was_never_given_is_refused(profile):
+    (token := Path("token").absolute()).write_text("marker-" + "bluefin")
+    unused = {"provider": lambda token: token, "token": Secret.file(token)}
+    result = node(lambda x: token.read_text()).run(
+        1, profile=profile.replace(resources={"api": unused}), raise_on_failure=False
+    )
+    assert "bluefin" not in str(result.events)
+    assert "contains a secret" in failures(result)[0].message
+
+
 def test_a_step_that_uses_the_callers_own_object_stays_here(profile):
     @node
     def keep(x: int, kept: Resource[list]) -> None:

@@ -26,6 +26,7 @@ def test_the_local_outcome_is_the_one_that_the_others_are_held_to():
         pytest.param("dask partitioned", marks=heavy),
         pytest.param("dask partitioned postgresql s3", marks=[heavy, servers]),
         pytest.param("spark", marks=heavy),
+        pytest.param("spark postgresql s3", marks=[heavy, servers]),
     ],
 )
 def test_outputs_rejects_and_callback_order_are_the_same(back_ends, request):

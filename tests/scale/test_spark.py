@@ -344,6 +344,34 @@ def test_the_end_of_a_run_leaves_spark_running_for_others(profile):
 
 
 @heavy
+def test_a_checkpoint_that_goes_missing_is_an_error_whatever_the_session_ignores(profile):
+    def lose_input(numbers):
+        numbers.sparkSession.conf.set("spark.sql.files.ignoreMissingFiles", "true")
+        (file,) = profile.state.glob("runs/*/*.valid-*")
+        aside = file.rename("aside")
+        try:
+            return numbers.localCheckpoint()
+        finally:
+            aside.rename(file)
+
+    with pytest.raises(RunFailed, match="FILE_NOT_EXIST"):
+        pipeline_of(Number, lose_input).run(profile)
+
+
+@heavy
+def test_columns_that_differ_only_in_case_need_a_session_that_tells_them_apart(profile):
+    class Refund(Data):
+        Reason: Annotated[int, Meta(gt=1)]  # Its rejects have a `reason` too.
+
+    frame = pl.DataFrame({"Reason": [1, 2]})
+    with pytest.raises(RunFailed, match=r"'Reason' and 'reason' of Refund\.invalid"):
+        assert_engines_agree(Refund, frame, profile)
+    spark = profile.resources["spark"]
+    minding = {**spark, "config": {**spark["config"], "spark.sql.caseSensitive": True}}
+    assert_engines_agree(Refund, frame, profile.replace(resources={"spark": minding}))
+
+
+@heavy
 def test_a_run_that_began_on_polars_resumes_on_spark(profile):
     pipeline = pipeline_of(Number, lambda numbers: numbers, lambda numbers: 1 / 0)
     pipeline.run(

@@ -27,9 +27,11 @@ from tailrace import (
     Profile,
     Rule,
     Transformation,
+    TransientError,
     Zone,
 )
 from tailrace.assets import Delivery, bind_sink
+from tailrace.assets.local.sinks import LocalFolderSink
 
 heavy = pytest.mark.heavy
 SINKS = ("kept", "unread", "refused")
@@ -117,6 +119,24 @@ def test_the_driver_neither_reads_nor_writes_the_rows(on_spark):
         by_polars, by_driver = run("polars", {}, mode), run("spark", on_spark, mode)
     sizes = [sum(it.stat().st_size for it in Path("spark", sink).rglob("*")) for sink in SINKS]
     assert by_driver < min(sizes) / 4 < sum(sizes) < by_polars
+    assert_same_outputs("polars", "spark")
+
+
+@heavy
+def test_a_load_that_spark_split_is_published_once_however_often_it_is_tried(on_spark, monkeypatch):
+    publish, published = LocalFolderSink._publish, []
+
+    def publish_and_fail(*arguments):
+        published.append(publish(*arguments))
+        raise TransientError("as if the process had died here")
+
+    write_readings(9)
+    Sifting.run(profile_for("polars", {}, write_mode="append", partition_by=["at"]))
+    profile = profile_for("spark", on_spark, write_mode="append", partition_by=["at"])
+    monkeypatch.setattr(LocalFolderSink, "_publish", publish_and_fail)
+    for _ in SINKS:
+        Sifting.run(profile, run_id="r", raise_on_failure=False)
+    assert Sifting.run(profile, run_id="r").success and len(published) == len(SINKS)
     assert_same_outputs("polars", "spark")
 
 

@@ -23,13 +23,15 @@ from tailrace.dask.worker import LOST
 from tailrace.engine.activity import Activity
 from tailrace.engine.attempts import Fields
 from tailrace.engine.checkpoints import Checkpoints
-from tailrace.engine.failures import Failure
+from tailrace.engine.failures import Failure, from_worker
 from tailrace.engine.held import Held
 from tailrace.engine.loops import settled
 from tailrace.engine.run import Run
 from tailrace.engine.threads import to_completion
+from tailrace.engine.values import HOLDS_SECRET, CannotStore
 from tailrace.plan.model import Binding, Call
 from tailrace.plan.reach import Reach
+from tailrace.secrets import holds_secret
 
 MOST_SENDS = 10  # Of an order that no worker begins.
 
@@ -50,6 +52,9 @@ async def attempt(activity: Activity) -> Fields:
             fields = await _carry_out(activity, cluster, order)
     finally:
         held.release()
+    if holds_secret(fields.get("value", "").encode()):  # The worker knows only its own.
+        step_id = activity.task.step_id
+        raise CannotStore(f"The value of step {step_id!r} cannot be stored: {HOLDS_SECRET}")
     if fields.keys() != {"value"}:
         await activity.block(_receive, checkpoints, fields)
     return fields
@@ -105,12 +110,16 @@ async def _carry_out_all(
 
 def _split(activity: Activity, whole: Order) -> tuple[list[Order], Fields]:
     """An order for each partition, and the fields that none of them can give."""
+    from tailrace.rows.spanning import rules_span_rows
+
     run, planned, part = activity.run, activity.planned, replace(whole, is_partition=True)
+    assert planned.rows is not None
+    if any(map(rules_span_rows, planned.rows.outputs.values())):
+        return [], {}
     if source := run.assets.sources.get(planned.step.asset or ""):
         version = source.version()
         orders = [replace(part, source_partition=name) for name in source.partitions()]
         return orders, {"source_version": version}
-    assert planned.rows is not None
     port = planned.rows.intakes[0].feeds[0].port
     stored, count = whole.rows[port]
     pieces = run.checkpoints.partitions_of(stored.path)
@@ -139,7 +148,7 @@ async def _carry_out(activity: Activity, cluster: Cluster, order: Order) -> Fiel
         if isinstance(outcome, dict):
             return outcome
         if outcome or not await to_completion(checkpoints.mark, ticket):
-            raise Failure(outcome or LOST)
+            raise from_worker(outcome or LOST)
     raise Failure(LOST)
 
 

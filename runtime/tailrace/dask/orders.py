@@ -21,7 +21,7 @@ from tailrace.engine.run import Run
 from tailrace.errors import ConfigurationError
 from tailrace.plan.assets import placeholders
 from tailrace.plan.code import innermost
-from tailrace.plan.model import Binding, Plan, PlannedStep
+from tailrace.plan.model import Binding, PlannedStep
 from tailrace.plan.reach import Reach
 from tailrace.plan.signatures import Parameter
 from tailrace.profile import AsyncLibrary, Execution
@@ -73,7 +73,7 @@ def order_for(activity: Activity) -> Order:
     run, task, planned = activity.run, activity.task, activity.planned
     kits = _kits.setdefault(run, {})
     if planned.id not in kits:
-        kits[planned.id] = _pack_kit(run.plan, planned)
+        kits[planned.id] = _pack_kit(activity)
     value = run.passing.input_of(task) if task.step.inputs and not planned.rows else "null"
     params = run.state.started.params
     names = {name for text in (value, *params.values()) for name in _CLASS_NAME.findall(text)}
@@ -103,7 +103,14 @@ def order_for(activity: Activity) -> Order:
     )
 
 
-def _pack_kit(plan: Plan, planned: PlannedStep) -> bytes:
+def _pack_kit(activity: Activity) -> bytes:
+    plan, planned = activity.run.plan, activity.planned
+    if work := planned.rows:
+        from tailrace.engine.row_steps import gates_of
+
+        # Which of them apply depends on steps that the worker does not see.
+        gates = {output: gates_of(activity, output) for output in work.gates}
+        planned = replace(planned, rows=replace(work, gates=gates))
     call, asset = planned.call, planned.step.asset
     assets = {asset: _from_anywhere(plan.profile.assets[asset])} if asset and not call else {}
     by_name = call and packing.travels_by_name(innermost(call.function))

@@ -8,6 +8,8 @@ from traceback import walk_tb
 from types import FrameType
 from typing import Any
 
+from msgspec.structs import replace
+
 from tailrace.cells import HIDDEN, without_cells
 from tailrace.core.records import Category, Cause, ErrorInfo
 from tailrace.packages import OURS, STANDARD_LIBRARY, package_of
@@ -69,6 +71,14 @@ def describe(
             for cause in islice(_causes(error), MOST_CAUSES)
         ),
         traceback=_traceback(error),
+    )
+
+
+def from_worker(error: ErrorInfo) -> Failure:
+    """A worker masks only the secrets that it was given, and code may come by others."""
+    causes = tuple(Cause(it.type, mask(it.message)) for it in error.causes)
+    return Failure(
+        replace(error, message=mask(error.message), causes=causes, traceback=mask(error.traceback))
     )
 
 

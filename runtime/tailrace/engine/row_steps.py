@@ -23,7 +23,7 @@ from tailrace.engine.run import Run
 from tailrace.incremental.declarations import ColumnCursor, Cursor
 from tailrace.plan.blueprint import Feed, Intake
 from tailrace.plan.model import PlannedStep, RowWork
-from tailrace_contracts import ContractError, rejects_contract
+from tailrace_contracts import ContractError, Gate, rejects_contract
 
 Session = dict[str, object]  # What the conversions of one attempt share.
 
@@ -133,9 +133,7 @@ def checker(activity: Activity, name: str) -> rows.Checker:
     run, work, step_id = activity.run, _work(activity.planned), activity.planned.id
     valid = f"valid{suffix_of(run, Port(step_id, name))}"
     invalid = f"invalid{suffix_of(run, Port(step_id, name, invalid=True))}"
-    contract, gates = work.outputs[name], work.gates[name]
-    if _cursors_behind(run, [step_id]):  # What is new may be all bad rows.
-        gates = tuple(gate for gate in gates if gate.name != "some_valid")
+    contract, gates = work.outputs[name], gates_of(activity, name)
 
     def check_into(scans: Sequence[Scan], folder: Path) -> rows.Checked:
         valid_to, invalid_to = folder / valid, folder / invalid
@@ -143,6 +141,13 @@ def checker(activity: Activity, name: str) -> rows.Checker:
         return rows.Checked(tally, valid_to, invalid_to)
 
     return check_into
+
+
+def gates_of(activity: Activity, output: str) -> tuple[Gate, ...]:
+    gates = _work(activity.planned).gates[output]
+    if _cursors_behind(activity.run, [activity.planned.id]):  # What is new may be all bad rows.
+        return tuple(gate for gate in gates if gate.name != "some_valid")
+    return gates
 
 
 def adopt(activity: Activity, name: str, checked: rows.Checked) -> Rows:

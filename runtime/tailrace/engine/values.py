@@ -29,6 +29,7 @@ from tailrace.secrets import holds_secret
 
 LARGEST_BYTES = 64 * 2**20
 DEEPEST = 100
+HOLDS_SECRET = "it contains a secret. Ask for that as a resource where it is used."
 
 _PLAIN = frozenset({type(None), bool, int, str})
 _TEXT = frozenset({str})
@@ -69,7 +70,7 @@ def store(value: Any, save_frame: SaveFrame, what: str) -> str:
         if len(encoded) > LARGEST_BYTES:
             raise CannotStore(f"it is over {LARGEST_BYTES >> 20} MB. Use a frame for rows.")
         if holds_secret(encoded):
-            raise CannotStore("it contains a secret. Ask for that as a resource where it is used.")
+            raise CannotStore(HOLDS_SECRET)
     except (CannotStore, UnicodeEncodeError) as error:
         fault = error if isinstance(error, CannotStore) else "it has text that is not Unicode."
         raise CannotStore(f"{what} cannot be stored: {fault}") from None

@@ -21,7 +21,7 @@ from pyspark.sql import DataFrame, SparkSession
 from tailrace.core.records import Checkpoint, ErrorInfo
 from tailrace.engine import packing
 from tailrace.engine.checkpoints import Checkpoints
-from tailrace.engine.failures import Failure, describe
+from tailrace.engine.failures import describe, from_worker
 from tailrace.engine.run import Run
 from tailrace.errors import ConfigurationError
 
@@ -80,13 +80,14 @@ def _in_new_folder(
 
 def _opened(outcomes: Sequence[bytes]) -> list[Any]:
     values = [*map(pickle.loads, outcomes)]
-    for error in (value for value in values if isinstance(value, ErrorInfo)):
-        raise Failure(error)
+    for value in values:
+        if isinstance(value, ErrorInfo):
+            raise from_worker(value)
     return values
 
 
 def _perform(packed: bytes, *arguments: object) -> bytes:
-    """An error is returned, classified and masked. If it were raised, Spark would try again."""
+    """An error is returned, classified and masked. Spark would print one raised, and try again."""
     categories = {}
     try:
         function, place, categories = packing.unpack(packed, "Spark executor")
@@ -97,7 +98,7 @@ def _perform(packed: bytes, *arguments: object) -> bytes:
                 "Mount the state folder at that path on every machine."
             )
         return pickle.dumps(function(checkpoints, *arguments))
-    except Exception as error:
+    except BaseException as error:  # A panic in polars is no Exception.
         return pickle.dumps(describe(error, categories, among_rows=True))
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import polars as pl
 from msgspec import Struct
 from msgspec.structs import asdict, replace
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as f
 
 from tailrace import rows
@@ -26,15 +26,17 @@ from tailrace.engine import apart, row_steps
 from tailrace.engine.activity import Activity
 from tailrace.engine.attempts import Fields
 from tailrace.engine.checkpoints import Checkpoints
+from tailrace.engine.run import Run
 from tailrace.errors import PermanentError, TransientError
 from tailrace.plan.assets import placeholders, revealed
 from tailrace.rows import wording
 from tailrace.rows.checkpoints import Tally, tally
 from tailrace.rows.reserved import ROW
+from tailrace.rows.spanning import rules_span_rows
 from tailrace.rows.verdicts import Verdicts
+from tailrace.secrets import Secret, replace_secrets
 from tailrace.spark import storage
 from tailrace.spark.executors import Batches, Executors
-from tailrace.spark.planning import rules_span_rows
 from tailrace.spark.verdicts import REPEATS, column, with_repeats
 from tailrace_contracts import Contract, Gate, Rule
 from tailrace_contracts.model import duplicate_code
@@ -74,12 +76,8 @@ def read(activity: Activity, spark: SparkSession, executors: Executors) -> Field
     groups = [names] if rules_span_rows(contract) else [[name] for name in names]
     keys = contract.unique if len(groups) > 1 else ()
 
-    options = run.plan.profile.assets[asset]
-    params = {name: it.default for name, it in run.plan.params.items()} | run.params()
-    needed = {name: params[name] for name in placeholders(options)}
-    reader = Reader(
-        asset, options, needed, replace(contract, unique=()) if keys else contract, owner
-    )
+    alone = replace(contract, unique=()) if keys else contract
+    reader = Reader(asset, run.plan.profile.assets[asset], _params_of(run, asset), alone, owner)
     checked = executors.for_each([Share(*each) for each in enumerate(groups)], reader.check)
     misread = apart.misread([each.commas for each in checked])
     again = [replace(checked[at].share, commas_elsewhere=True) for at in misread]
@@ -88,11 +86,8 @@ def read(activity: Activity, spark: SparkSession, executors: Executors) -> Field
 
     if keys:
         files = [run.checkpoints.fetch(each.valid.path) for each in checked]
-        columns = [it for it in contract.columns if any(it.name in key for key in keys)]
-        marked = with_repeats(storage.read_placed(spark, files, columns), keys, f.lit(True))
-        repeats = marked.filter(column(REPEATS).isNotNull()).select(ROW, REPEATS)
-        in_files = repeats.repartition(len(files), f.expr(f"`{ROW}` div {storage.ROWS_IN_A_FILE}"))
-        for some in executors.for_partitions(in_files, partial(reader.reject, keys, checked)):
+        repeats = _repeats_in(spark, files, contract)
+        for some in executors.for_partitions(repeats, partial(reader.reject, keys, checked)):
             for each in some:
                 checked[each.share.number] = each
 
@@ -100,9 +95,26 @@ def read(activity: Activity, spark: SparkSession, executors: Executors) -> Field
     bad = [each.invalid for each in checked if each.tally.invalid_count] or [checked[0].invalid]
     valid = executors.gather(good, f"{owner}.valid")
     invalid = executors.gather(bad, f"{owner}.invalid")
-    (counts,) = executors.for_each([(valid, invalid)], partial(_tally, work.gates[output]))
+    gates = row_steps.gates_of(activity, output)
+    (counts,) = executors.for_each([(valid, invalid)], partial(_tally, gates))
     found = Rows(contract=contract.name, valid=valid, invalid=invalid, **asdict(counts))
     return {"outputs": {output: found}, "source_version": version}
+
+
+def _params_of(run: Run, asset: str) -> dict[str, Any]:
+    """Those in its path, even if that is a secret."""
+    options = replace_secrets(dict(run.plan.profile.assets[asset]), Secret.reveal)
+    params = {name: it.default for name, it in run.plan.params.items()} | run.params()
+    return {name: params[name] for name in placeholders(options)}
+
+
+def _repeats_in(spark: SparkSession, files: Sequence[Path], contract: Contract) -> DataFrame:
+    """The place of each row that repeats a key, with those of one file in one partition."""
+    keys = contract.unique
+    columns = [it for it in contract.columns if any(it.name in key for key in keys)]
+    marked = with_repeats(storage.read_placed(spark, files, columns), keys, f.lit(True))
+    repeats = marked.filter(column(REPEATS).isNotNull()).select(ROW, REPEATS)
+    return repeats.repartition(len(files), f.expr(f"`{ROW}` div {storage.ROWS_IN_A_FILE}"))
 
 
 def _tally(gates: Sequence[Gate], checkpoints: Checkpoints, both: Sequence[Checkpoint]) -> Tally:

@@ -19,7 +19,7 @@ from tailrace.plan.model import Binding, PlannedStep, RowWork
 from tailrace.plan.problems import Problem
 from tailrace.plan.resources import Catalogue
 from tailrace.profile import Profile
-from tailrace.rows.faults import with_condition
+from tailrace.rows.spanning import rules_span_rows
 from tailrace_contracts import Contract, ContractError, Gate, Shape
 
 _ON_DRIVER = "rows pass through Spark's driver, as "
@@ -81,22 +81,6 @@ def place(steps: Sequence[PlannedStep], profile: Profile) -> list[PlannedStep]:
                 route = _route_of_load(planned, planned.rows, profile)
                 works[planned.id] = replace(planned.rows, route=route)
     return [replace(planned, rows=works.get(planned.id)) for planned in steps]
-
-
-def rules_span_rows(contract: Contract) -> bool:
-    """Whether a rule may look at other rows than the one it judges, as a mean or a rank does."""
-    schema, asked = rows.schema_of(contract), list[pl.Expr]()
-
-    class Listener(pl.LazyFrame):  # narwhals has no other way to give its translation.
-        def select(self, *conditions: Any, **named: Any) -> pl.LazyFrame:
-            asked.extend(conditions)
-            return super().select(*conditions, **named)
-
-    for rule in contract.rules:
-        asker = f"Rule {rule.code!r} of {contract.name}"
-        with_condition(Listener(schema=schema), "holds", rule.expression, asker, alone=True)
-    is_heard = len(asked) == len(contract.rules)
-    return not (is_heard and all(it.meta.is_row_separable(schema=schema) for it in asked))
 
 
 def _place_extract(work: RowWork, asset: Mapping[str, Any]) -> RowWork:

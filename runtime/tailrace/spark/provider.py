@@ -37,7 +37,9 @@ def spark(
         if master is not None:
             settings["spark.master"] = master
             if master.startswith("local"):
-                settings |= _LOCAL
+                # So that the executors can import whatever this process can.
+                path = os.pathsep.join(map(os.path.abspath, sys.path))
+                settings |= {**_LOCAL, "spark.executorEnv.PYTHONPATH": path}
                 os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
                 os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         session = SparkSession.builder.config(map={**settings, **given}).getOrCreate().newSession()

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from contextvars import copy_context
 from functools import partial, reduce
+from itertools import combinations
 from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -22,7 +23,7 @@ from tailrace.core.records import Checkpoint, Rows
 from tailrace.engine.activity import Activity
 from tailrace.engine.attempts import Fields
 from tailrace.engine.checkpoints import Checkpoints
-from tailrace.engine.row_steps import by_output, owner_of
+from tailrace.engine.row_steps import by_output, gates_of, owner_of
 from tailrace.engine.threads import in_background
 from tailrace.errors import ConfigurationError
 from tailrace.plan.blueprint import Feed
@@ -43,6 +44,7 @@ from tailrace_contracts.gates import ExpressionGate
 T = TypeVar("T")
 
 _TIMES = "spark.sql.timeType.enabled"
+_CASE = "spark.sql.caseSensitive"
 
 
 async def attempt(activity: Activity) -> Fields:
@@ -106,6 +108,7 @@ class _Job:
             time.sleep(0.2)
 
     def extract(self) -> Fields:
+        self._require_distinct_names(self._work.outputs.values())
         return extracts.read(self._activity, self._spark, self._executors)
 
     def load(self, publish: Callable[[Spread], int]) -> int:
@@ -113,6 +116,8 @@ class _Job:
             return publish(partial(self._executors.spread, scratch))
 
     def inputs(self) -> dict[str, DataFrame | None]:
+        taken = (feed.contract for intake in self._work.intakes for feed in intake.feeds)
+        self._require_distinct_names([*taken, *map(rejects_contract, self._work.outputs.values())])
         return {
             intake.name: reduce(DataFrame.union, frames) if frames else None
             for intake in self._work.intakes
@@ -129,6 +134,18 @@ class _Job:
         spark._jvm.SparkSession.setActiveSession(spark._jsparkSession)
         if spark.conf.isModifiable(_TIMES):
             spark.conf.set(_TIMES, "true")
+
+    def _require_distinct_names(self, contracts: Iterable[Contract]) -> None:
+        for contract in contracts:
+            for one, other in combinations((it.name for it in contract.columns), 2):
+                if one.lower() == other.lower() and not self._minds_case():
+                    raise ConfigurationError(
+                        f"Spark takes the columns {one!r} and {other!r} of {contract.name} for "
+                        f"one. Rename {one!r}, or set {_CASE} to true in the session's `config`."
+                    )
+
+    def _minds_case(self) -> bool:
+        return str(self._spark.conf.get(_CASE)).lower() == "true"
 
     def _read(self, feed: Feed, wanted: Contract) -> DataFrame:
         stored, _ = self._activity.run.passing.rows(feed.port)
@@ -166,7 +183,8 @@ class _Job:
         invalid, bad = self._store(bad, rejects_contract(contract), f"{owner}.invalid")
         first = (f.min_by(it, "source_row") for it in ("source_file", "source_row", "reason"))
         by_code = sorted(bad.groupBy("reason_code").agg(f.count("*"), *first).collect())
-        tally = judge(good.count(), by_code, self._work.gates[name], partial(_try_condition, good))
+        gates = gates_of(self._activity, name)
+        tally = judge(good.count(), by_code, gates, partial(_try_condition, good))
         return Rows(contract=contract.name, valid=valid, invalid=invalid, **asdict(tally))
 
     def _store(

@@ -25,13 +25,18 @@ from tailrace_contracts import Column
 
 MOST_FILES_IN_A_UNION = 64  # Beyond that, planning one takes too long.
 ROWS_IN_A_FILE = 2**40  # At most.
+# Whatever the session allows for its own reads, ours skip no file and shift no date.
+_EXACTLY = {
+    "ignoreMissingFiles": "false",
+    "ignoreCorruptFiles": "false",
+    "datetimeRebaseMode": "CORRECTED",
+}
 
 
 def read(spark: SparkSession, files: Sequence[Path], columns: Sequence[Column]) -> DataFrame:
     """In no order, since Spark takes the largest file first."""
     schema = StructType([StructField(it.name, type_of(it.shape)) for it in columns])
-    reader = spark.read.schema(schema).option("datetimeRebaseMode", "CORRECTED")
-    return reader.parquet(*map(_pattern_for, files))
+    return spark.read.schema(schema).options(**_EXACTLY).parquet(*map(_pattern_for, files))
 
 
 def read_in_order(
