@@ -216,3 +216,25 @@ def test_nanoseconds_in_a_sample_are_pointed_out(tailrace):
 
     assert ingest(tailrace, "a.parquet").item() == datetime(1970, 1, 1, 0, 0, 0, 1, UTC)
     assert "nanoseconds are dropped" in Path("project/pipeline.py").read_text()
+
+
+def test_a_sample_in_place_of_the_folder_gets_the_right_command(tailrace):
+    Path("data.csv").write_text("a\n1\n")
+
+    assert "tailrace init --sample data.csv" in tailrace("init", "data.csv", status=2).stderr
+
+
+def test_totals_are_not_called_malformed(tailrace):
+    Path("a.csv").write_text("order,amount\n1,2\n2,3\n3,4,5\nTotal,\n")
+
+    said = tailrace("init", "--sample", "a.csv").stdout
+    assert "1 malformed row will" in said and "1 row, taken for units or totals," in said
+    assert "1 MALFORMED_ROW" in tailrace("run", "pipeline.py").stdout
+
+
+@pytest.mark.parametrize("cells", ["1 2 N/A 4 5", "N/A 2 3 4 5", "1 N/A N/A N/A 5"])
+def test_cells_that_stand_for_no_value_get_the_option_that_reads_them(tailrace, cells):
+    Path("a.csv").write_text("name,n\n" + "".join(f"Ann,{cell}\n" for cell in cells.split()))
+
+    said = tailrace("init", "--sample", "a.csv").stdout
+    assert "from 5 rows" in said and '"null_values": ["N/A"]' in said

@@ -180,3 +180,35 @@ def test_prune_keeps_outcomes_and_spares_what_can_resume(tailrace, calls):
 
     assert tailrace("prune", "--failed").stdout == "Pruned 1 run.\n"
     assert "pruned" in tailrace("resume", "bad", status=2).stderr
+
+
+@pytest.mark.parametrize("ending", ["interrupted", "cancelled", "failed"])
+@pytest.mark.parametrize(("choice", "parses"), [(0, 1), (1, 2)], ids=["assume-done", "rerun"])
+def test_both_choices_that_show_gives_finish_the_run(tailrace, calls, ending, choice, parses):
+    jobs = Path("jobs.py")
+    source = jobs.read_text().replace("maximum_attempts=2", "idempotent=False")
+    source = source.replace("ConnectionError", "ValueError")
+    jobs.write_text(source.replace('Path("held").touch()', "os._exit(9)"))
+    (trouble := Path("broken" if ending == "failed" else "hold")).touch()
+    tailrace.start("run", "jobs.py", "--run-id", "jan").communicate()
+    trouble.unlink()
+    if ending == "cancelled":
+        tailrace("cancel", "jan")
+
+    (shown,) = tailrace.json("show")
+    assert shown["status"] == ending
+    assert shown["next"] == [f"tailrace resume jan --{it} parse" for it in ("assume-done", "rerun")]
+    assert "succeeded" in tailrace(*last_command(shown["next"][choice])).stdout
+    assert calls().count("parse") == parses
+
+
+def test_cancel_says_when_it_has_finished_a_run(tailrace):
+    with Path("jobs.py").open("a") as jobs:
+        jobs.write(
+            "def die(context):\n"
+            "    if not Path('died').exists(): Path('died').touch(); os._exit(9)\n"
+            "done = fetch.named('done', callbacks={'on_success': die})\n"
+        )
+    assert tailrace.start("run", "jobs.py:done", "--run-id", "jan").wait() == 9
+
+    assert "this command finished it. It succeeded." in tailrace("cancel", "jan").stdout

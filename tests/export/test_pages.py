@@ -101,7 +101,7 @@ def test_a_report_tells_a_live_run_from_a_killed_one_and_asks_for_a_decision():
     page = report("live")
     assert boxes(page)["charge"] == "interrupted"
     assert "That cut off charge" in words(page)
-    assert "tailrace resume live<" in page
+    assert "tailrace resume live --rerun charge<" in page
 
     with scenes.process("resume", "live") as resuming:
         assert resuming.wait() == 1

@@ -256,7 +256,8 @@ def test_the_sensor_reads_our_own_log(spec, upstream, more, end):
     assert (task.error.type if task.error else task.status, task.attempt) == (end, 1)
 
 
-def test_progress_blames_a_branch_only_for_what_a_branch_skipped(spec):
+def test_progress_blames_a_branch_only_for_what_a_branch_skipped(spec, caplog):
+    caplog.set_level("INFO", "tailrace")
     text = """
     tasks:
       - {task_id: wait, operator: ExternalTaskSensor, external_dag_id: up, timeout: 0,
@@ -283,6 +284,9 @@ def test_progress_blames_a_branch_only_for_what_a_branch_skipped(spec):
         "beyond": "branch not taken (pick)",
     }
     assert reasons == dict(re.findall(r"(?m)^  (\w+) +skipped +(.*)", done.stdout))
+    assert reasons == dict(re.findall(r"step (\w+): skipped: (.*)", caplog.text))
+    fields = {it.step_id: it.reason for it in caplog.records if it.event == "step_skipped"}
+    assert (fields["wait"], fields["left"]) == ("it skipped itself", "branch_not_taken")
     assert "was not ready after 0 seconds. With soft_fail, that is a skip." in done.stdout
 
 

@@ -6,8 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from support import eventually
+from tailrace.cli import main
 
 SCRIPT = """
 import time
@@ -77,8 +79,12 @@ def test_after_a_crash_the_next_start_tells_of_it_and_finishes_the_batch(mid_bat
         with suppress(subprocess.TimeoutExpired):
             mid_batch.wait(0.3)
     Path("hold").unlink()
+    shown = CliRunner().invoke(main, ["show", "Rows.default.query-1"]).stdout
+    assert shown.endswith("  tailrace stream rows:Rows\n")
     again = start("--until-idle")
-    assert again.communicate(timeout=60)[0].splitlines() == [
+    out, progress = again.communicate(timeout=60)
+    assert "s since it was resumed)" in progress
+    assert out.splitlines() == [
         "on_query_failed crashed",
         "on_query_terminated crashed",
         "on_query_started None",

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 
 import click
 
@@ -20,6 +21,7 @@ from tailrace.wording import duration
 class BatchLines(Observer):
     def __init__(self, *, quiet: bool, as_json: bool) -> None:
         self._quiet = quiet
+        self._resumed_at: dict[str, datetime] = {}
         self._json_to = sys.stdout if as_json else None  # Before users' output is sent elsewhere.
 
     def committed(self, state: State, events: Sequence[e.Event]) -> None:
@@ -36,6 +38,8 @@ class BatchLines(Observer):
             if type(event) is e.AttemptSucceeded:
                 return f"{at} stopped, because {json.loads(event.value)}"
             return None
+        if type(event) is e.RunResumed:
+            self._resumed_at[event.run_id] = event.at
         if stream and type(event) is e.RunFinished and event.status == "succeeded":
             counts = batch_counts(state)
             if self._json_to:
@@ -43,8 +47,10 @@ class BatchLines(Observer):
                 click.echo(json.dumps(facts), self._json_to)
             late = f", {counts['late_count']:,} late" if counts["late_count"] else ""
             rows = f"{counts['valid_count']:,} valid, {counts['invalid_count']:,} rejected{late}"
-            seconds = (event.at - state.started.at).total_seconds()
-            return f"{at} batch {stream.batch}: {rows} ({duration(seconds)})"
-        news = news_of(event)
+            resumed = self._resumed_at.pop(event.run_id, None)
+            took = duration((event.at - (resumed or state.started.at)).total_seconds())
+            since = " since it was resumed" if resumed else ""
+            return f"{at} batch {stream.batch}: {rows} ({took}{since})"
+        news = news_of(state, event)
         is_trouble = news and news.level != "info" and type(event) is not e.AttemptSucceeded
         return line_of(event, news) if news and is_trouble else None

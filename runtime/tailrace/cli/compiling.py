@@ -1,19 +1,13 @@
 """The commands that write files for other tools."""
 
-from __future__ import annotations
-
 import json
+import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from tailrace.cli.options import load, param_option, profile_option
 from tailrace.cli.output import say
-from tailrace.errors import ConfigurationError
-
-if TYPE_CHECKING:
-    from tailrace.airflow.source import DagFile
 
 
 @click.group("compile")
@@ -53,7 +47,9 @@ def airflow(
     """
     from tailrace.airflow.deployment import on_airflow
     from tailrace.airflow.plan_dag import caveats, compile_plan
+    from tailrace.airflow.source import HEADER
     from tailrace.airflow.spec_dag import compile_spec
+    from tailrace.export.writing import Kind
     from tailrace.plan.planner import make_plan
     from tailrace.specs import Spec
 
@@ -67,7 +63,8 @@ def airflow(
         plan = make_plan(loaded, on_airflow(chosen, state))
         file = compile_plan(plan, dag_id=dag_id, schedule=schedule, params=params)
         notes = [*map(str, plan.diagnostics), *caveats(plan)]
-    say(f"Wrote {_write(file, output)}")
+    written = Kind("a DAG file", re.escape(HEADER)).write(output / file.name, file.text)
+    say(f"Wrote {written}")
     for note in notes:
         say(note, error=True)
 
@@ -78,23 +75,6 @@ def schema() -> None:
     from tailrace.specs import json_schema
 
     say(json.dumps(json_schema(), indent=2))
-
-
-def _write(file: DagFile, folder: Path) -> Path:
-    from tailrace.airflow.source import HEADER
-
-    path, draft = folder / file.name, folder / f".{file.name}.tmp"
-    try:
-        if path.exists() and not path.read_bytes().startswith(HEADER.encode()):
-            raise ConfigurationError(
-                f"{path} is there already, and Tailrace did not write it. Move it, or choose "
-                "another folder."
-            )
-        folder.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(file.text.encode())
-        return draft.replace(path)  # Airflow may be reading the folder.
-    except OSError as error:
-        raise ConfigurationError(f"{path} cannot be written: {error.strerror}.") from None
 
 
 COMMANDS = (compile_for, schema)

@@ -11,7 +11,6 @@ from tailrace.core.state import State
 from tailrace.diagnostics import label
 from tailrace.engine.news import News, news_of
 from tailrace.engine.observers import Observer
-from tailrace.export.standing import spec_skip
 
 
 class Progress(Observer):
@@ -30,16 +29,8 @@ class Progress(Observer):
 
 class _Lines(Progress):
     def show(self, state: State, events: Sequence[e.Event]) -> None:
-        if lines := [line_of(event, news) for event in events if (news := _news(state, event))]:
+        if lines := [line_of(event, news) for event in events if (news := news_of(state, event))]:
             say("\n".join(lines), error=True)
-
-
-def _news(state: State, event: e.Event) -> News | None:
-    if type(event) is e.StepSkipped and not event.item:
-        task = state.tasks[event.step_id, ()]
-        if why := spec_skip(state, task):
-            return News("info", f"skipped: {why}", {})
-    return news_of(event)
 
 
 def line_of(event: e.Event, news: News) -> str:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -48,7 +48,7 @@ _STORED_VALUES = ("value", "params", "inherited")
     "--since",
     metavar="AGE|TIME",
     type=moment,
-    help="Only runs that started after this, as in 12h, 7d or 2026-01-31.",
+    help="Only runs that started after this, as in 12h, 7d or 2026-01-31. 7 means 7d.",
 )
 @click.option(
     "-n",
@@ -114,8 +114,7 @@ def show(run_id: str | None, as_json: bool, state: str | None, log: str | None) 
 @click.option(
     "--export",
     metavar="FILE",
-    type=click.File("wb", atomic=True),
-    help="Write the whole log, values included, as JSON Lines that `replay` takes.",
+    help="Write the whole log, values included, as JSON Lines that `replay` takes. - is stdout.",
 )
 @state_option
 @log_option
@@ -124,7 +123,7 @@ def events(
     follow: bool,
     step: str | None,
     as_json: bool,
-    export: BinaryIO | None,
+    export: str | None,
     state: str | None,
     log: str | None,
 ) -> None:
@@ -132,8 +131,6 @@ def events(
 
     Times are in UTC. ID is the newest run's by default.
     """
-    from tailrace.log.codec import to_lines
-
     if export and (step or as_json):
         raise click.UsageError("--export writes every event, so leave out --step and --json.")
     with opened_log(state, log) as (opened, _):
@@ -141,8 +138,8 @@ def events(
         if record.remains is not None:
             raise RunRefused(f"Run {record.run_id!r} has been pruned. Only its outcome is left.")
         batches = _followed(opened, record.run_id) if follow else [opened.read(record.run_id)]
-        if export:  # All is read before the file is opened, so that an error leaves it as it was.
-            export.writelines([line for batch in batches for line in to_lines(batch)])
+        if export is not None:
+            _export(batches, export)
             return
         for batch in batches:
             chosen = _of_step(batch, step) if step else batch
@@ -155,7 +152,11 @@ def events(
 @click.command()
 @click.argument("run", metavar="ID|FILE")
 @click.option("--until", metavar="SEQ", type=int, help="Show the state just after this event.")
-@click.option("--deliver", is_flag=True, help="Call the callbacks again, under their original ids.")
+@click.option(
+    "--deliver",
+    is_flag=True,
+    help="Call the callbacks again, under their original ids. Not for a FILE.",
+)
 @click.option(
     "--otel",
     is_flag=True,
@@ -210,6 +211,19 @@ def replay(
     else:
         say(summarize(result))
     sys.exit(1 if result.status in ("failed", "cancelled") else 0)
+
+
+def _export(batches: Iterable[list[Event]], path: str) -> None:
+    from tailrace.export.writing import Kind
+    from tailrace.log.codec import to_lines
+
+    lines = (line for batch in batches for line in to_lines(batch))
+    if path == "-":
+        click.echo(b"".join(lines), nl=False)
+        return
+    kind = Kind("an exported log", r'\{"type":"run_started","event_id":')
+    kind.check(path)  # Before the wait for a run that is followed.
+    kind.write(path, b"".join(lines).decode())
 
 
 def _record(log: Log, run_id: str | None) -> RunRecord:

@@ -180,7 +180,10 @@ def cancel(
         "running": "has been asked to stop, and is still running",
         "interrupted": "lost its process before it could stop. Cancel it again",
     }
-    say(f"Run {run_id} {outcomes.get(status, f'{status} before it could be cancelled')}.")
+    too_late = f"{status} before it could be cancelled"
+    if is_orphan:
+        too_late = f"had no step left to cancel, so this command finished it. It {status}"
+    say(f"Run {run_id} {outcomes.get(status, too_late)}.")
 
 
 @click.command()
@@ -188,7 +191,7 @@ def cancel(
     "--older-than",
     metavar="AGE|TIME",
     type=moment,
-    help="Only runs that finished before this, as in 30d, 12h or 2026-01-31.",
+    help="Only runs that finished before this, as in 30d, 12h or 2026-01-31. 7 means 7d.",
 )
 @click.option(
     "--failed", is_flag=True, help="Also failed and cancelled runs, which cannot then resume."

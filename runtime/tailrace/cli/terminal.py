@@ -42,7 +42,7 @@ class _Board(Progress):
                 ending = sum(isinstance(it, e.StepFinished | e.StepSkipped) for it in events)
                 self._done = sum(task.phase == "done" for task in steps) - ending
             self._done += isinstance(event, e.StepFinished | e.StepSkipped)
-            if (news := news_of(event)) and news.level in _STYLES:
+            if (news := news_of(state, event)) and news.level in _STYLES:
                 line = Text(printable(line_of(event, news)), _STYLES[news.level])
                 self._console.print(line, soft_wrap=True)
         self._heading = (

@@ -36,7 +36,7 @@ class LogLines(Observer):
             self._trace_id = trace_id_of(events[0])
         if self._write:
             for event in events:
-                if news := news_of(event):
+                if news := news_of(state, event):
                     self._write(event, news, self._ids(state, event))
 
     def around(self, state: State, command: e.Event) -> AbstractContextManager[object]:

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from tailrace.core import events as e
 from tailrace.core.records import ErrorInfo
+from tailrace.core.state import State, Task
 from tailrace.wording import counted
 
 Level = Literal["info", "warning", "error"]
@@ -23,11 +24,32 @@ _LEVEL_OF_STATUS: dict[str, Level] = {
 }
 
 
-def news_of(event: e.Event) -> News | None:
+def news_of(state: State, event: e.Event) -> News | None:
     """An item of an `each` makes news only if something goes wrong with it."""
+    is_skip = type(event) is e.StepSkipped and not event.item
+    if is_skip and (why := spec_skip(state, state.tasks[event.step_id, ()])):
+        return News("info", f"skipped: {why}", {"reason": why})
     tell = _TELLERS.get(type(event))
     news = tell(event) if tell else None
     return None if news and event.item and news.level == "info" else news
+
+
+def spec_skip(state: State, task: Task) -> str | None:
+    """Why a spec's task was skipped, where the log says "branch not taken" but no branch chose."""
+    if not (task.step.steers and task.status == "skipped" and task.fine and task.skip):
+        return None
+    if (cause_id := task.skip[1]) is None:
+        return "it skipped itself"
+    cause = state.tasks.get((cause_id, ()))
+    passed_over = cause.passed_over if cause else ()
+    if task.step_id in passed_over:
+        return None
+    if task.step.trigger != "all_success":
+        return f"{task.step.trigger} is not met"
+    if passed_over:
+        return f"{cause_id} skipped itself" if cause_id in passed_over else None
+    skipped = (need for need in task.step.needs if state.tasks[need, ()].status == "skipped")
+    return f"{next(skipped, cause_id)} was skipped"
 
 
 def _failure(level: Level, words: str, error: ErrorInfo, **fields: object) -> News:

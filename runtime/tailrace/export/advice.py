@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from shlex import quote
 from typing import Any
 
-from tailrace.diagnostics import Code
+from tailrace.core.policy import is_safe_to_start
+from tailrace.core.state import State
 from tailrace.engine.result import RunResult
 from tailrace.export.standing import openings
 
@@ -30,19 +31,35 @@ def advise(result: RunResult[Any], status: str, options: Sequence[str]) -> list[
         return [("Its orchestrator retries it. For every event", command("events"))]
 
     origin = next((it.origin for it in reversed(openings(result.events)) if it.origin.target), None)
+    if (stream := result.state.started.stream) and stream.batch is None:
+        target = quote(origin.target) if origin and origin.target else "TARGET"
+        when = "A stream is not resumed. Start it again, with the options that it had"
+        return [(when, " ".join(("tailrace stream", target, *options)))]
     if origin is None:
         when = "Its code cannot be imported, so run the same id again from Python. For every event"
         return [(when, command("events"))]
     profile = ("--profile", "PROFILE") if origin.profile is None else ()
-    undecided = (Code.NEEDS_DECISION, Code.RETRY_UNSAFE)
-    if step := next((each.step_id for each in result.errors if each.code in undecided), None):
-        rerun = command("resume", *profile, "--rerun", quote(step))
-        if result.state.graph.by_id[step].kind not in ("node", "load"):
-            return [(f"If it is safe to repeat {step}", rerun)]
-        done = command("resume", *profile, "--assume-done", quote(step))
-        return [(f"If {step} took effect", done), ("If it did not", rerun)]
+    if steps := _undecided(result.state):
+
+        def deciding(done: Sequence[str]) -> str:
+            flags = (f"--{'assume-done' if it in done else 'rerun'} {quote(it)}" for it in steps)
+            return command("resume", *profile, *flags)
+
+        keepable = [it for it in steps if result.state.graph.by_id[it].kind in ("node", "load")]
+        if not keepable:
+            return [(f"If it is safe to repeat {' and '.join(steps)}", deciding([]))]
+        otherwise = "If it did not" if len(keepable) == 1 else "If none did (or mix the two)"
+        took_effect = f"If {' and '.join(keepable)} took effect"
+        return [(took_effect, deciding(keepable)), (otherwise, deciding([]))]
     when = "Once the cause is fixed" if status == "failed" else "To go on with it"
     return [(when, command("resume", *profile))]
+
+
+def _undecided(state: State) -> list[str]:
+    """The steps that a plain resume would not start again, since they may have had their effect."""
+    open_tasks = (it for it in state.tasks.values() if it.result is None and it.phase != "assume")
+    steps = (task.step.id for task in open_tasks if not is_safe_to_start(task))
+    return [step for step in dict.fromkeys(steps) if step in state.graph.by_id]
 
 
 def worded(advice: Sequence[Advice]) -> str:

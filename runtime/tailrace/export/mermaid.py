@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tailrace.core.graph import StepKind
 from tailrace.errors import ConfigurationError, suggest
 from tailrace.export.links import links_of_plan
-from tailrace.export.writing import Destination, write_text
+from tailrace.export.writing import Destination, Kind
 from tailrace.secrets import mask
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ _SHAPES: dict[StepKind, str] = {
 }
 # Labels are read as Mermaid, then as Markdown, then as HTML. An underscore within a word is safe.
 _MARKUP = re.compile(r"[^\w ]|(?<![^\W_])_|_(?![^\W_])")
+_FILE = Kind("a diagram", r'flowchart LR\n    s[01][\[({]+"')
 
 
 def flowchart(plan: Plan, diagram: str) -> str:
@@ -35,7 +36,7 @@ def flowchart(plan: Plan, diagram: str) -> str:
 
 
 def write_flowchart(plan: Plan, path: Destination, diagram: str) -> Path:
-    return write_text(path, flowchart(plan, diagram))
+    return _FILE.write(path, flowchart(plan, diagram))
 
 
 def _data_flow(plan: Plan) -> Iterator[str]:

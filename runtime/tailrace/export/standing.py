@@ -21,24 +21,6 @@ def status_of(task: Task, run_status: str) -> str:
     return "waiting" if type(task.command) is WaitStarted else "running"
 
 
-def spec_skip(state: State, task: Task) -> str | None:
-    """Why a spec's task was skipped, where the log says "branch not taken" but no branch chose."""
-    if not (task.step.steers and task.status == "skipped" and task.fine and task.skip):
-        return None
-    if (cause_id := task.skip[1]) is None:
-        return "it skipped itself"
-    cause = state.tasks.get((cause_id, ()))
-    passed_over = cause.passed_over if cause else ()
-    if task.step_id in passed_over:
-        return None
-    if task.step.trigger != "all_success":
-        return f"{task.step.trigger} is not met"
-    if passed_over:
-        return f"{cause_id} skipped itself" if cause_id in passed_over else None
-    skipped = (need for need in task.step.needs if state.tasks[need, ()].status == "skipped")
-    return f"{next(skipped, cause_id)} was skipped"
-
-
 def openings(events: Iterable[Event]) -> list[RunStarted | RunResumed]:
     return [event for event in events if isinstance(event, _OPENINGS)]
 

@@ -7,11 +7,11 @@ from typing import Any
 from tailrace.core import events as e
 from tailrace.core.state import State, Task
 from tailrace.diagnostics import Code, label
-from tailrace.engine.news import news_of
+from tailrace.engine.news import news_of, spec_skip
 from tailrace.engine.observers import trace_id_of
 from tailrace.engine.result import RunResult
 from tailrace.export.frame import timed
-from tailrace.export.standing import homes_of_rejects, inherited, openings, spec_skip, status_of
+from tailrace.export.standing import homes_of_rejects, inherited, openings, status_of
 from tailrace.wording import columns, counted, duration
 
 MOST_STEPS = 40
@@ -31,7 +31,7 @@ def summarize(result: RunResult[Any], status: str | None = None, *, in_full: boo
     sections = [
         [heading, *(_circumstances(result, state) if in_full else ())],
         [*_steps(result, state, status, in_full)],
-        [*_history(result)] if in_full else [],
+        [*_history(result, state)] if in_full else [],
         *([text] for text in _diagnostics(result)),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
@@ -143,7 +143,7 @@ def _details(result: RunResult[Any], state: State, task: Task, in_full: bool) ->
         yield f"goes on at {wait.until:%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _history(result: RunResult[Any]) -> Iterator[str]:
+def _history(result: RunResult[Any], state: State) -> Iterator[str]:
     """Every callback, and all else that departs from "each step once, and it worked"."""
     table = [
         (
@@ -152,7 +152,7 @@ def _history(result: RunResult[Any]) -> Iterator[str]:
             words + ("" if seconds is None else f" ({duration(seconds)})"),
         )
         for event, seconds in timed(result.events)
-        if (words := _in_history(event))
+        if (words := _in_history(state, event))
     ]
     if table:
         yield "Retries and callbacks:"
@@ -161,7 +161,7 @@ def _history(result: RunResult[Any]) -> Iterator[str]:
     yield from columns(table[-MOST_HISTORY:], indent="  ")
 
 
-def _in_history(event: e.Event) -> str | None:
+def _in_history(state: State, event: e.Event) -> str | None:
     match event:
         case e.CallbackCompleted():
             outcome = f"asked to {event.action}" if event.action else "ran"
@@ -172,7 +172,7 @@ def _in_history(event: e.Event) -> str | None:
             return None
         case e.RunFinished(status="succeeded"):
             return None
-    news = news_of(event)
+    news = news_of(state, event)
     return news.words if news else None
 
 

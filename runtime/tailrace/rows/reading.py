@@ -23,7 +23,7 @@ BOOLEANS = {
 }
 UUID = r"^\{?" + "-?".join(f"([0-9a-f]{{{length}}})" for length in (8, 4, 4, 4, 12)) + r"\}?$"
 _NUMBERS = ("int", "float", "decimal")
-_NO_VALUE = r"(?i)^\s*(?:#?n/?a|nan|null|none|nil|-+|\\N)\s*$"
+NO_VALUE = r"(?i)^\s*(?:#?n/?a|nan|null|none|nil|-+|\\N)\s*$"
 _DATE_SERIAL = r"^\s*[0-9]{5}(?:[.,][0-9]+)?\s*$"  # Days since 1900, or on some Macs since 1904.
 _END_OF_TIME = r"\b(?:9999|0001)[-./]|[-./](?:9999|0001)[\sT]"
 _CAST_TO_TEXT = Notation(exact=True, decimal=".")
@@ -141,7 +141,7 @@ def _diagnosis(
         causes.insert(0, (moments.is_too_fine(text, notation), wording.too_precise(shape)))
     if is_text(dtype) and shape.nullable and notation and not notation.exact:
         advice = "stands for no value, it seems (if so, list it in the asset's null_values option)"
-        causes.append((text.str.contains(_NO_VALUE), advice))
+        causes.append((text.str.contains(NO_VALUE), advice))
     for applies, cause in causes:
         words = pl.when(applies).then(pl.lit(cause)).otherwise(words)
     return words

@@ -21,7 +21,7 @@ order_id,customer,ordered_on,total,gift_note
 
 
 @click.command()
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=".")
+@click.argument("folder", type=click.Path(path_type=Path), default=".")
 @click.option(
     "--sample",
     metavar="FILE",
@@ -37,6 +37,11 @@ def init(folder: Path, sample: Path | None) -> None:
     from tailrace.cli.starter.project import check_folder, source_of
     from tailrace.cli.starter.sampling import read_sample
 
+    if folder.is_file():
+        raise ConfigurationError(
+            f"{folder} is a file, not a folder for the project. To draft a pipeline from it:\n"
+            f"  tailrace init --sample {quote(str(folder))}"
+        )
     pipeline, data = folder / "pipeline.py", sample or folder / "orders.csv"
     for path in (pipeline,) if sample else (pipeline, data):
         if path.exists() or path.is_symlink():
@@ -56,6 +61,8 @@ def init(folder: Path, sample: Path | None) -> None:
             say(f"  {field.name}: {field.note}")
     if rows.malformed:
         say(f"  {counted(rows.malformed, 'malformed row')} will be rejected.")
+    if rows.asides:
+        say(f"  {counted(rows.asides, 'row')}, taken for units or totals, will be rejected.")
     say(f"\nCheck the contract in it, then:\n  tailrace run {quote(str(pipeline))}")
 
 

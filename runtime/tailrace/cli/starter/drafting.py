@@ -1,5 +1,6 @@
 """Guesses a name and a type for each column of a sample. In doubt, text stays text."""
 
+import json
 import keyword
 import re
 import unicodedata
@@ -13,7 +14,7 @@ from tailrace.assets.base import Notation
 from tailrace.cli.starter.sampling import Sample
 from tailrace.rows import moments, numbers
 from tailrace.rows.headers import fold
-from tailrace.rows.reading import is_text, read
+from tailrace.rows.reading import NO_VALUE, is_text, read
 from tailrace_contracts import Shape
 
 # The share of a column's values that must be of a type. The rest will be rejected.
@@ -91,7 +92,16 @@ def _type_of(column: pl.Series, sample: Sample) -> tuple[str | None, str]:
         return None, "It is left out. Declare a type for it if you need it."
     if misfits:
         note = f"{note} {misfits:,} of {values:,} values in the sample will be rejected.".lstrip()
+    if is_text(column.dtype) and sample.notation and not sample.notation.exact:
+        note = f"{note} {_advice_on_nulls(column.cast(pl.String))}".strip()
     return annotation, note
+
+
+def _advice_on_nulls(column: pl.Series) -> str:
+    markers = sorted(column.filter(column.str.contains(NO_VALUE)).str.strip_chars().unique())
+    if not markers:
+        return ""
+    return f'For nulls, give the asset "null_values": {json.dumps(markers)}, and allow None here.'
 
 
 def _identifier(header: str) -> str:

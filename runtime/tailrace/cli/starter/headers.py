@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tailrace.errors import ConfigurationError
+from tailrace.rows.reading import NO_VALUE
 
 Grid = Sequence[Sequence[object]]
 Rows = list[list[str]]
@@ -60,7 +61,8 @@ def _has_second_header(table: Rows) -> bool:
     over_figures = [
         cell
         for cell, *below in zip(*table[1:], strict=True)
-        if 2 * sum(bool(_FIGURE.fullmatch(it)) for it in below) > _fullness(below) and cell
+        if 2 * sum(bool(_FIGURE.fullmatch(it)) for it in below) > _fullness(below)
+        if cell and not re.match(NO_VALUE, cell)
     ]
     return bool(over_figures) and not any(map(_FIGURE.fullmatch, over_figures))
 

@@ -40,7 +40,8 @@ class Sample(NamedTuple):
     notation: Notation | None  # None if the types are the file's own.
     size: int  # In rows. A column lacks its values that are not of its commonest type.
     unnamed: Sequence[str] = ()  # What to call the columns that have no name.
-    malformed: int = 0  # Rows that are no data and will be rejected, which `size` leaves out.
+    malformed: int = 0  # Rows that cannot be read, which `size` leaves out.
+    asides: int = 0  # Rows of units or totals, which it leaves out too.
 
 
 def read_sample(path: Path) -> Sample:
@@ -86,10 +87,10 @@ def _table(path: Path, plugin: str, scratch: Path) -> Sample:
     total = len(cells)
     if FAULT in cells.columns:
         cells = cells.filter(pl.col(FAULT).is_null())
-    cells = _without_totals(cells[names])[header.has_units :]
+    data = _without_totals(cells[names])[header.has_units :]
     places = [f"column {at}" for at in header.unnamed]
-    size = len(cells)
-    return Sample(options, cells.get_columns(), scan.notation, size, places, total - size)
+    malformed, asides = total - len(cells), len(cells) - len(data)
+    return Sample(options, data.get_columns(), scan.notation, len(data), places, malformed, asides)
 
 
 def _without_totals(cells: pl.DataFrame) -> pl.DataFrame:

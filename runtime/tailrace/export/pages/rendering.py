@@ -16,12 +16,15 @@ from markupsafe import Markup
 
 from tailrace.diagnostics import label
 from tailrace.export.pages import drawing
-from tailrace.export.writing import Destination, write_text
+from tailrace.export.writing import Destination, Kind
 from tailrace.printable import printable
 from tailrace.secrets import mask
 from tailrace.wording import counted
 
 STYLE, SCRIPT = "tailrace.css", "tailrace.js"
+_BANNER = "/* Written by Tailrace. */\n"
+_BESIDE = Kind("a page's style or script", re.escape(_BANNER))
+_PAGES = {"run.html": "the report of a run", "plan.html": "the page of a plan"}
 
 
 def render(template: str, *, linked: bool = False, served: bool = False, **context: Any) -> str:
@@ -36,6 +39,7 @@ def render(template: str, *, linked: bool = False, served: bool = False, **conte
         *["connect-src 'self'"] * served,
     ]
     page = _environment().get_template(template)
+    context["template"] = template
     return page.render(
         context, linked=linked, served=served, style=style, script=script, policy="; ".join(policy)
     )
@@ -44,10 +48,11 @@ def render(template: str, *, linked: bool = False, served: bool = False, **conte
 def write_page(
     path: Destination, template: str, *, self_contained: bool = True, **context: Any
 ) -> Path:
-    file = write_text(path, render(template, linked=not self_contained, **context))
+    kind = Kind(_PAGES[template], f"<!doctype html>\n<!-- Tailrace {template} -->")
+    file = kind.write(path, render(template, linked=not self_contained, **context))
     if not self_contained:
         for name in (STYLE, SCRIPT):
-            write_text(file.with_name(name), _asset(name))
+            _BESIDE.write(file.with_name(name), f"{_BANNER}{_asset(name)}")
     return file
 
 

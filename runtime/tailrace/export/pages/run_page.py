@@ -15,12 +15,13 @@ from tailrace.core.graph import Step
 from tailrace.core.records import Rows
 from tailrace.core.state import State, Task
 from tailrace.diagnostics import Code, Diagnostic, label
+from tailrace.engine.news import spec_skip
 from tailrace.export.advice import Advice, advise
 from tailrace.export.links import links_of_graph
 from tailrace.export.pages.drawing import Box, Drawing, draw
 from tailrace.export.pages.rendering import duration, render, write_page
 from tailrace.export.pages.timeline import Span, Timeline
-from tailrace.export.standing import homes_of_rejects, inherited, openings, spec_skip, status_of
+from tailrace.export.standing import homes_of_rejects, inherited, openings, status_of
 from tailrace.export.writing import Destination
 from tailrace.garbage import collected_afterwards
 from tailrace.wording import counted

@@ -6,9 +6,13 @@ from tailrace.errors import ConfigurationError
 from tailrace.export.standards import dpcs, dtcs, odcs
 from tailrace.export.standards.catalogue import Catalogue, semantic, slug
 from tailrace.export.standards.yaml_text import Document, dump
-from tailrace.export.writing import Destination, write_text
+from tailrace.export.writing import Destination, Kind
 from tailrace.plan import planner
 from tailrace.plan.blueprint import Draft, Target
+
+# People write contracts too, under the same names.
+_BANNER = "# Written by `tailrace contracts`"
+_FILE = Kind("a contract", _BANNER)
 
 
 def documents(target: Target) -> dict[str, Document]:
@@ -40,8 +44,13 @@ def documents(target: Target) -> dict[str, Document]:
 
 
 def write_contracts(target: Target, folder: Destination) -> list[Path]:
-    texts = {file: dump(document) for file, document in documents(target).items()}
-    return [write_text(Path(folder, file), text) for file, text in texts.items()]
+    texts = {
+        Path(folder, file): f"{_BANNER}. Edits will be lost when it is run again.\n{dump(document)}"
+        for file, document in documents(target).items()
+    }
+    for path in texts:  # First, since the files refer to one another.
+        _FILE.check(path)
+    return [_FILE.write(path, text) for path, text in texts.items()]
 
 
 def _ports(draft: Draft) -> object:
