@@ -12,7 +12,7 @@ import sqlite3
 import sys
 from typing import Any
 
-from tailrace.errors import ConfigurationError
+from tailrace.errors import ConfigurationError, with_article
 from tailrace.whereabouts import current
 
 _CREATE = (
@@ -48,8 +48,9 @@ def claim(connection: Any, event_id: str | None = None) -> bool:
         create, placeholder = _CREATE_IN_TURN, "%s"
     else:
         raise ConfigurationError(
-            f"inbox.claim cannot use a {type(driver).__name__}. Give it a synchronous connection "
-            "from sqlite3, psycopg or SQLAlchemy, such as that of SqlDatabase.transaction()."
+            f"inbox.claim cannot use {with_article(type(driver))}. Give it a synchronous "
+            "connection from sqlite3, psycopg or SQLAlchemy, such as that of "
+            "SqlDatabase.transaction()."
         )
     if unprotected:
         raise ConfigurationError(

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 
 from tailrace.core.graph import Policy
 from tailrace.core.records import Category
-from tailrace.errors import ConfigurationError, suggest
+from tailrace.errors import ConfigurationError, suggest, with_article
 from tailrace.options import parse_options, refuse_unknown
 from tailrace.secrets import Secret
 
@@ -212,8 +212,8 @@ def _bucket(given: object, where: str) -> dict[str, Any] | None:
 def _bindings(given: dict[str, Any], what: str, example: str) -> Mapping[str, Mapping[str, Any]]:
     for name, options in given.items():
         if not isinstance(options, Mapping):
-            kind = type(options).__name__
-            raise ConfigurationError(f"{what} {name!r} is a {kind}. Give a dict such as {example}.")
+            kind = with_article(type(options))
+            raise ConfigurationError(f"{what} {name!r} is {kind}. Give a dict such as {example}.")
     return MappingProxyType({name: MappingProxyType(dict(each)) for name, each in given.items()})
 
 

@@ -155,7 +155,8 @@ print(result.value, *[each.message for each in result.warnings])
         (
             {"step": 5},
             "first\n6 What it had done was not reused, because its code, contracts or options have "
-            "changed. What it had done was not reused, because it depends on 'first'.\n",
+            "changed. What it had done was not reused, because it depends on 'first', whose "
+            "code, contracts or options have changed.\n",
         ),
     ],
 )

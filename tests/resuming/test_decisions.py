@@ -13,7 +13,9 @@ from tailrace import (
     Pipeline,
     Profile,
     Resource,
+    RunFailed,
     RunRefused,
+    Runtime,
     current,
     node,
     tap,
@@ -134,3 +136,64 @@ def test_a_step_that_is_kept_still_holds_back_the_steps_after_it(faults):
     result = flow(lambda: 2).run(run_id="r", assume_done="notify", raise_on_failure=False)
     assert [each.step_id for each in result.errors] == ["price"]
     assert (flow(lambda: 2).run(run_id="r").value, sent) == ("2", [1])
+
+
+def test_a_value_that_is_assumed_is_announced_then_blamed_and_can_be_withdrawn(faults):
+    flow = node(lambda: 5, name="charge", idempotent=False) >> node(lambda x: x + 1, name="add")
+    faults.fail("charge")
+    flow.run(run_id="r", raise_on_failure=False)
+    with pytest.raises(RunFailed, match="is then None, and step 'add' takes it"):
+        flow.run(run_id="r")
+    with pytest.raises(RunFailed, match="given None for step 'charge', which was assumed done"):
+        flow.run(run_id="r", assume_done="charge")
+    assert flow.run(run_id="r", rerun="charge").value == 6
+
+
+def test_withdrawing_an_assumption_never_repeats_the_other_items():
+    charged = []
+    flow = (charging(charged, broken=2) >> node(sum)).named("bill")
+    flow.run(run_id="r", raise_on_failure=False)
+    with pytest.raises(RunFailed, match=r"given None for step 'charge\[1\]'"):
+        flow.run(run_id="r", assume_done="charge")
+    [warning] = flow.run(run_id="r", rerun="charge", raise_on_failure=False).warnings
+    assert "cannot be run without the others" in warning.message
+    assert charged == [1, 3]
+
+
+def test_rerunning_an_item_that_is_in_doubt_leaves_an_earlier_assumption_alone():
+    charged = []
+
+    @node(idempotent=False)
+    def charge(x):
+        charged.append(x)
+        if len(charged) == 1:
+            runtime.cancel("r")
+        assert len(charged) > 2
+
+    with Runtime() as runtime:
+        for decision in ({}, {"assume_done": "charge"}, {"rerun": "charge"}):
+            runtime.run(
+                charge.each(limit=1), [1, 2], run_id="r", raise_on_failure=False, **decision
+            )
+    assert charged == [1, 2, 2]
+
+
+def test_a_decision_that_has_no_effect_is_a_warning(faults):
+    charged = []
+    flow = node(lambda: charged.append(1), name="charge", idempotent=False) >> node(str)
+
+    def warned(**decisions):
+        result = flow.run(run_id="r", raise_on_failure=False, **decisions)
+        return [it.step_id for it in result.warnings if it.code == "PMSTEP308"]
+
+    faults.fail("charge")
+    assert warned() == []
+    faults.fail("str")
+    assert warned(rerun="charge", assume_done="str") == ["str"]
+    faults.fail("str")
+    assert warned(rerun="charge") == ["charge"]
+    assert warned() == []
+    assert warned(rerun="charge") == ["charge"]
+    with Runtime() as runtime:
+        runtime.prune()
+    assert (warned(rerun="charge"), charged) == (["charge"], [1])

@@ -44,6 +44,11 @@ EDITS = {
     "an imported constant": (f"from rates import RATE{USES}RATE", "RATE = 2"),
     "a starred import": (f"from rates import *{USES}RATE", "RATE = 2"),
     "a module's attribute": (f"import rates{USES}rates.RATE", "RATE = 2"),
+    "a copy of a module's attribute": (f"import rates\nR = rates.RATE{USES}R", "RATE = 2"),
+    "getattr": (f"import rates{USES}getattr(rates, 'rate')()", "def rate(): return 2"),
+    "a module's dict": (f"import rates{USES}rates.__dict__['RATE']", "RATE = 2"),
+    "a module in a table": (f"import rates\nM = [rates]{USES}getattr(M[0], 'RATE')", "RATE = 2"),
+    "a module as a default": ("import rates\ndef first(x, m=rates): return x * m.RATE", "RATE = 2"),
     "an imported object": (
         f"from rates import it{USES}it.rate()",
         "class C:\n    def rate(self): return 2\nit = C()",
@@ -81,6 +86,12 @@ def test_a_step_runs_again_only_if_what_it_uses_was_edited(edit, is_edited, run)
     assert not run(*texts, "x / 0").success
     result = run(*(text.replace("2", "3") if is_edited else text for text in texts), "x")
     assert (result.value, result.has_warning("PMSTEP305")) == (30 if is_edited else 20, is_edited)
+
+
+def test_only_what_a_step_takes_from_a_module_counts(run):
+    code = f"import rates{USES}rates.RATE"
+    run(code, "RATE = 2\nOTHER = 2", "x / 0")
+    assert run(code, "RATE = 2\nOTHER = 3", "x").diagnostics == ()
 
 
 def test_a_library_that_also_starts_the_run_does_not_tie_the_steps_together(run):

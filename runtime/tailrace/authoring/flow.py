@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from types import FrameType, MethodType
 from typing import (
+    TYPE_CHECKING,
     Any,
     Concatenate,
     Generic,
@@ -22,7 +23,7 @@ from tailrace.diagnostics import ValidationReport
 from tailrace.engine.request import NO_INPUT, RunOptions
 from tailrace.engine.result import RunResult
 from tailrace.engine.runtime import Runtime
-from tailrace.errors import badly_defined
+from tailrace.errors import badly_defined, with_article
 from tailrace.plan import planner
 from tailrace.plan.blueprint import Blueprint
 from tailrace.plan.code import name_of
@@ -45,9 +46,12 @@ class Flow(Generic[In, Out]):
     def __init__(self, *parts: Flow[Any, Any]) -> None:
         for part in parts:
             if not isinstance(part, Flow):
+                remedy = "Put @node on a function to make it one."
+                if isinstance(part, list | tuple | set):
+                    remedy = "To run steps side by side, join them with &, as in a >> (b & c)."
                 raise badly_defined(
-                    f"A flow is built of nodes and other flows, and this is a "
-                    f"{type(part).__name__}. Put @node on a function to make it one."
+                    "A flow is built of nodes and other flows, and this is "
+                    f"{with_article(type(part))}. {remedy}"
                 )
         self._parts = parts
         self._home = _caller().f_globals
@@ -67,6 +71,13 @@ class Flow(Generic[In, Out]):
     def __mul__(self, other: Flow[C, D]) -> Flow[tuple[In, C], tuple[Out, D]]:
         """Give each its half of a pair, and yield a pair."""
         return Pair(self, other)
+
+    if not TYPE_CHECKING:  # These only explain the mistake, which type checkers must still see.
+
+        def __rrshift__(self, other: object) -> object:
+            return Flow(other, self)
+
+        __rand__ = __rmul__ = __rrshift__
 
     def each(self, *, limit: int = 8) -> Flow[Sequence[In], list[Out]]:
         """Run once for each item of a list, `limit` at a time, and yield a list in item order."""

@@ -9,7 +9,7 @@ from tailrace.authoring.declarations import contract_named
 from tailrace.authoring.ports import DeclaredStep, Extract, Load, OutputPort, TransformationStep
 from tailrace.core.graph import Many, Port
 from tailrace.diagnostics import Code, Diagnostic, Severity
-from tailrace.errors import suggest
+from tailrace.errors import suggest, with_article
 from tailrace.plan.blueprint import Blueprint, Draft, Feed, Intake
 from tailrace.plan.step_options import keywords_of, listed
 from tailrace_contracts import Contract, DefinitionError, mismatches, rejects_contract
@@ -166,7 +166,7 @@ class _Wiring:
         for each in listed(given):
             port = getattr(each, "valid", None) if isinstance(each, DeclaredStep) else each
             if not isinstance(port, OutputPort):
-                message = f"The input {name!r} is bound to a {type(each).__name__}."
+                message = f"The input {name!r} is bound to {with_article(type(each))}."
                 self.note(step_id, Code.BAD_BINDING, message, remedy)
             elif (upstream := self._upstream(step_id, port.step)) and upstream.outputs:
                 contract = upstream.outputs.get(port.name)

@@ -5,6 +5,7 @@ from typing import Self
 from msgspec import Struct
 
 from tailrace.core.records import Action
+from tailrace.errors import with_article
 
 
 class Request(Struct, frozen=True, repr_omit_defaults=True):
@@ -41,5 +42,5 @@ class InvalidDataAction(Request, frozen=True):
     def quarantine(cls, binding: str) -> Self:
         """Write the rejects to the asset named `binding`, and go on with the valid rows."""
         if not isinstance(binding, str):
-            raise TypeError(f"binding is the name of an asset, not a {type(binding).__name__}.")
+            raise TypeError(f"binding is the name of an asset, not {with_article(type(binding))}.")
         return cls("quarantine", binding)

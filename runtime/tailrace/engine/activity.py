@@ -23,7 +23,7 @@ from tailrace.engine.scopes import Lease, Undone
 from tailrace.engine.threads import Job
 from tailrace.errors import ConfigurationError
 from tailrace.plan.code import starts_async
-from tailrace.plan.model import Call
+from tailrace.plan.model import Call, PlannedStep
 
 T = TypeVar("T")
 
@@ -38,7 +38,8 @@ class Activity:
 
     def __init__(self, run: Run, task: Task) -> None:
         self.run, self.task = run, task
-        self.planned = run.plan.by_id[task.step_id]
+        self.planned = run.plan.by_id.get(task.step_id) or PlannedStep(step=task.step)
+        """A run that is being cancelled may have steps that the plan no longer has."""
         self.straggler: Future[Any] | None = None
         """Work that was given up on, and may still be running."""
         self._lease: Lease | None = None

@@ -16,7 +16,7 @@ from tailrace.core.parts import graph_of
 from tailrace.core.records import Checkpoint
 from tailrace.core.state import State, key_of
 from tailrace.engine import values
-from tailrace.engine.arguments import checked_id, step_ids, stored_params
+from tailrace.engine.arguments import checked_id, refuse_missing_input, step_ids, stored_params
 from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.clock import CLOCK
 from tailrace.engine.observers import Observer
@@ -25,9 +25,10 @@ from tailrace.engine.run import Run, files_of
 from tailrace.errors import ConfigurationError, RunRefused
 from tailrace.log import Log
 from tailrace.options import refuse_unknown
-from tailrace.plan.assets import Bound, bind
+from tailrace.plan.assets import Bound, bind, how_to_pass
 from tailrace.plan.model import Plan
 from tailrace.plan.signatures import describe
+from tailrace.profile import Profile
 from tailrace.secrets import mask
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ class Admission:
         return self._loaded(self.given_params or {})
 
     def start(self, value: Any) -> Run:
+        if value is NO_INPUT and self.part is None:
+            refuse_missing_input(self.plan)
         params = self.given_params or {}
         assets = self.bind(params)
         stored, files = self.store(None if value is NO_INPUT else value)
@@ -116,7 +119,7 @@ class Admission:
             elif param.required:
                 raise ConfigurationError(
                     f"{self.plan.id} needs the param {name!r} ({describe(param.type)}). "
-                    f"Pass it in `params`, or with --param {name}=VALUE."
+                    f"{how_to_pass(name)}"
                 )
             elif param.default is not None:
                 params[name] = param.default
@@ -131,6 +134,11 @@ class Admission:
         return replace(bound, graph=graph_of(part, bound.graph))
 
     def store(self, value: Any) -> tuple[str, tuple[Checkpoint, ...]]:
+        if isinstance(value, Profile):
+            raise ConfigurationError(
+                "A flow's first argument is its input, and this is a Profile. Write "
+                "`flow.run(profile=...)`, or give it to `Runtime(...)`."
+            )
         files: list[Checkpoint] = []
         save = partial(self.checkpoints.save_frame, owner="input", saved=files)
         return values.store(value, save, "The run's input"), tuple(files)

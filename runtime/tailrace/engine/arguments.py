@@ -2,16 +2,20 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import msgspec
 
+from tailrace.core.graph import Half
 from tailrace.engine import values
-from tailrace.errors import ConfigurationError, suggest
+from tailrace.errors import ConfigurationError, suggest, with_article
+from tailrace.plan.fit import fits
 from tailrace.plan.model import Plan
 from tailrace.plan.signatures import Parameter, describe
 
 LONGEST_RUN_ID = 250
+NO_INPUT_GIVEN = "The run was given no input. Pass one to `run(...)`, or with --input JSON."
 
 
 def checked_id(run_id: object) -> str | None:
@@ -23,6 +27,23 @@ def checked_id(run_id: object) -> str | None:
         f"A run id is one line of text, of 1 to {LONGEST_RUN_ID} characters, and this is "
         f"{run_id!r:.80}."
     )
+
+
+def refuse_missing_input(plan: Plan) -> None:
+    """A flow that is given no input gets None, which its first steps must be able to take."""
+    for planned in plan.steps:
+        step, subject = planned.step, planned.call and planned.call.subject
+        if step.needs or step.within or not step.inputs:
+            continue
+        if type(step.inputs[0]) is Half:
+            wanted = "half of a pair"
+        elif step.kind == "each":
+            wanted = "a list"
+        elif subject and subject.default is not None and not fits(NoneType, subject.type):
+            wanted = with_article(describe(subject.type))
+        else:
+            continue
+        raise ConfigurationError(f"Step {step.id!r} takes {wanted}. {NO_INPUT_GIVEN}")
 
 
 def step_ids(plan: Plan, given: Iterable[str] | None, option: str) -> tuple[str, ...]:
@@ -45,7 +66,7 @@ def stored_params(plan: Plan, given: Mapping[str, Any] | None) -> dict[str, str]
     if not given:
         return None
     if not isinstance(given, Mapping):
-        raise ConfigurationError(f"`params` is a dict by name, not a {type(given).__name__}.")
+        raise ConfigurationError(f"`params` is a dict by name, not {with_article(type(given))}.")
     for name in given.keys() - plan.params.keys():
         raise ConfigurationError(f"{plan.id} has no param {name!r}. {suggest(name, plan.params)}")
     return {name: _stored_param(plan.params[name], given[name]) for name in sorted(given)}
@@ -62,7 +83,7 @@ def _stored_param(param: Parameter, given: Any) -> str:
         value = msgspec.convert(given, param.type, strict=False, dec_hook=convert)
     except msgspec.ValidationError as error:
         raise ConfigurationError(
-            f"The param {param.name!r} must be a {describe(param.type)}: {error}."
+            f"The param {param.name!r} must be {with_article(describe(param.type))}: {error}."
         ) from None
     if param.check:
         param.check(value)

@@ -10,7 +10,7 @@ from tailrace.engine.activity import Activity
 from tailrace.engine.attempts import Fields
 from tailrace.engine.contexts import context_for
 from tailrace.engine.failures import Failure
-from tailrace.errors import TailraceError, suggest
+from tailrace.errors import TailraceError, suggest, with_article
 from tailrace.plan.model import PlannedCallback
 
 
@@ -30,9 +30,9 @@ async def deliver(activity: Activity, command: CallbackStarted) -> Fields:
         return {"action": returned.kind, "binding": returned.binding}
     if returned is None:
         return {}
-    allowed = f"None or a {planned.action.__name__}" if planned.action else "None"
+    allowed = f"None or {with_article(planned.action)}" if planned.action else "None"
     raise TypeError(
-        f"{planned.call.name}() returned a {type(returned).__name__}, "
+        f"{planned.call.name}() returned {with_article(type(returned))}, "
         f"and {delivery.hook} callbacks return {allowed}."
     )
 

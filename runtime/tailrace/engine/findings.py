@@ -1,15 +1,19 @@
 """A run's diagnostics. They derive from its log, so a replay finds the same."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from shlex import quote
 from typing import Any
 
 from tailrace.core import events as e
+from tailrace.core.graph import Given
 from tailrace.core.phases import BODY_FAILED
 from tailrace.core.policy import tally
 from tailrace.core.records import ErrorInfo, Reuse
 from tailrace.core.state import State, Task
 from tailrace.diagnostics import Code, Diagnostic, Severity
+from tailrace.engine.arguments import NO_INPUT_GIVEN
+from tailrace.engine.assumptions import assumed_input, caveat_on_assuming
 
 _CODE_OF_TYPE = {
     "InvalidData": Code.INVALID_DATA,
@@ -28,6 +32,7 @@ _REMEDIES = {
     Code.STEP_TIMED_OUT: "Find what it waits for, or allow it longer.",
     Code.STEP_CRASHED: "It may be what ends the process, for example by using up its memory.",
     Code.RESOURCE_FAILED: "Check its options in the profile, and that its service is up.",
+    Code.NO_EFFECT: "To do the work again, use another run id.",
 }
 _OBSTACLES: dict[e.ActionObstacle, str] = {
     "unsafe": "the step is not idempotent",
@@ -69,21 +74,36 @@ def failed_tasks(state: State) -> list[Task]:
     ]
 
 
+def too_late_to_rerun(pipeline_id: str, step_id: str) -> Diagnostic:
+    return Diagnostic(
+        code=Code.NO_EFFECT,
+        message="--rerun had no effect, since the run has succeeded.",
+        remedy=_REMEDIES[Code.NO_EFFECT],
+        severity="warning",
+        pipeline_id=pipeline_id,
+        step_id=step_id,
+    )
+
+
 def diagnose(state: State, events: Sequence[e.Event]) -> tuple[Diagnostic, ...]:
     """What there is to say about the latest round. Earlier rounds' failures are history."""
     ends = (event.seq for event in events[:-1] if type(event) is e.RunFinished)
-    finder = _Finder(state)
+    finder = _Finder(state, events)
     found = [each for event in events[max(ends, default=0) :] for each in finder.about(event)]
     return (*finder.about_rows(), *found)
 
 
 class _Finder:
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State, events: Sequence[e.Event]) -> None:
+        self._state, self._events = state, events
         self._last_started: dict[str, e.CallbackStarted] = {}
         self._failures: dict[str, int] = {}
         self._told_unsafe: set[tuple[object, ...]] = set()
         self._errors: dict[tuple[object, ...], ErrorInfo] = {}
+
+    @cached_property
+    def _assumed(self) -> list[Task]:
+        return [it for it in self._state.tasks.values() if type(it.result) is e.StepAssumedDone]
 
     def about_rows(self) -> Iterator[Diagnostic]:
         for task in self._state.tasks.values():
@@ -137,6 +157,7 @@ class _Finder:
                 for step_id, reason in event.stale.items():
                     message = f"What it had done was not reused, because {reason}."
                     yield self._at(event, Code.STEP_STALE, message, "", "warning", step_id=step_id)
+                yield from self._idle_decisions(event)
             case e.RunStopping() if (
                 event.reason != "fail_fast" and self._state.status != "succeeded"
             ):
@@ -148,7 +169,37 @@ class _Finder:
         code = code_of(error)
         opening = f"The resource {error.resource!r} failed. " if error.resource else ""
         remedy = _REMEDIES.get(code, "")
+        if code is Code.STEP_FAILED:
+            remedy = self._source_of_none(self._state.tasks[event.step_id, event.item], error)
         return self._at(event, code, opening + _explain(error), remedy, error=error)
+
+    def _source_of_none(self, task: Task, error: ErrorInfo) -> str:
+        if giver := assumed_input(self._state.graph, task, self._assumed):
+            return (
+                f"It was given None for step {giver!r}, which was assumed done and so has no "
+                "value. If that is the cause, have it accept None."
+            )
+        takes_input = task.step.inputs == (Given(),) and not task.item
+        if takes_input and self._state.started.value == "null" and "NoneType" in error.message:
+            return NO_INPUT_GIVEN
+        return ""
+
+    def _idle_decisions(self, event: e.RunResumed) -> Iterator[Diagnostic]:
+        for step_id in dict.fromkeys([*event.rerun, *event.assume_done]):
+            starts = (it for it in self._events[: event.seq] if type(it) is e.AttemptStarted)
+            begun = [self._state.tasks[step_id, it.item] for it in starts if it.step_id == step_id]
+            stands = all(task.result and task.result.seq < event.seq for task in begun)
+            remedy = _REMEDIES[Code.NO_EFFECT]
+            if begun and stands and step_id in event.rerun:
+                message = "--rerun had no effect, since a recorded success is never repeated."
+                if any(type(task.result) is e.StepAssumedDone for task in begun):
+                    message += " An item that was assumed done cannot be run without the others."
+            elif not begun and step_id in event.assume_done:
+                message = "--assume-done had no effect, since the step had not begun."
+                remedy = "To leave a step out, remove it from the pipeline."
+            else:
+                continue
+            yield self._at(event, Code.NO_EFFECT, message, remedy, "warning", step_id=step_id)
 
     def _unsafe(self, event: e.Event, **fields: Any) -> Diagnostic:
         message = "It was not tried again: it is not idempotent, so that could repeat its effects."
@@ -158,8 +209,9 @@ class _Finder:
     def _how_to_decide(self, event: e.Event) -> str:
         resume, step = f"tailrace resume {quote(event.run_id)}", quote(event.step_id or "")
         return (
-            f"Check whether it took effect. If it did, run `{resume} --assume-done {step}`. "
-            f"If not, run `{resume} --rerun {step}`."
+            f"Check whether it took effect. If it did, run `{resume} --assume-done {step}`."
+            f"{caveat_on_assuming(self._state.graph, event.step_id or '')} "
+            f"If it did not, run `{resume} --rerun {step}`."
         )
 
     def _rejection(self, event: e.ActionRejected) -> Diagnostic:

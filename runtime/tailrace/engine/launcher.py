@@ -110,7 +110,7 @@ class Launcher:
         admission = Admission(plan, host.log, host.folder, self._observers(), options)
         run = _claim(admission, value, cancel)
         if not isinstance(run, Run):
-            return RunResult(admission.run_id, plan.id, run, (), host.folder)
+            return RunResult(admission.run_id, plan.id, run, (), host.folder, admission.rerun)
         self.equip(run)
         host.enter(control, admission.run_id)
         return run
@@ -147,4 +147,5 @@ def _claim(admission: Admission, value: Any, cancel: str | None) -> Run | Remain
 
 
 def _result_of(run: Run) -> RunResult[Any]:
-    return RunResult.of(run.state, run.events, run.checkpoints.state_folder)
+    state, folder = run.state, run.checkpoints.state_folder
+    return RunResult(state.run_id, state.graph.pipeline.id, state, run.events, folder, run.unheeded)

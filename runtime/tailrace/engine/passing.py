@@ -1,10 +1,12 @@
 """Finds the stored value that a reference points to."""
 
+from msgspec import json
+
 from tailrace.core.graph import Given, Half, Many, Port, Ref
 from tailrace.core.records import Checkpoint
 from tailrace.core.state import Item, State, Task
 from tailrace.engine import values
-from tailrace.errors import TailraceError
+from tailrace.errors import TailraceError, with_article
 
 
 class Passing:
@@ -20,11 +22,11 @@ class Passing:
 
     def items_of(self, each: Task) -> list[str]:
         if each not in self._items:
-            items = values.split(self.input_of(each))
+            items = values.split(given := self.input_of(each))
             if items is None:
                 raise TailraceError(
-                    f"Step {each.step_id!r} takes a list or a tuple, and was given neither. "
-                    "Return one from the step before it."
+                    f"Step {each.step_id!r} takes a list or a tuple, and was given "
+                    f"{_kind_of(given)}. Return a list from the step before it."
                 )
             self._items[each] = items
         return self._items[each]
@@ -54,11 +56,10 @@ class Passing:
             parts = [self._find(part, within, item) for part in ref.parts]
             return values.as_tuple(parts) if ref.names is None else values.as_dict(ref.names, parts)
         assert type(ref) is Half
-        halves = values.split(self._find(ref.pair, within, item))
+        halves = values.split(given := self._find(ref.pair, within, item))
         if halves is None or len(halves) != 2:
-            raise TailraceError(
-                "`*` takes a pair, and was given something else. Return two values."
-            )
+            kind = _kind_of(given) + ("" if halves is None else f" of {len(halves):,}")
+            raise TailraceError(f"`*` takes a pair, and was given {kind}. Return two values.")
         return halves[ref.index]
 
     def _value_of(self, task: Task) -> str:
@@ -79,3 +80,8 @@ class Passing:
         for branch in passed:
             self._joined[branch] = value
         return value
+
+
+def _kind_of(stored: str) -> str:
+    tree = json.decode(stored)
+    return with_article(tree.get("$", dict) if type(tree) is dict else type(tree))

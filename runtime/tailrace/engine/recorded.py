@@ -3,11 +3,12 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 from tailrace.core.events import Event, RunResumed, RunStarted
 from tailrace.core.records import Origin, Remains
-from tailrace.core.replay import replay
+from tailrace.core.replay import ReplayError, replay
 from tailrace.engine.result import RunResult
 from tailrace.errors import ConfigurationError, LogError, RunRefused
 from tailrace.garbage import collected_afterwards
@@ -37,7 +38,14 @@ def from_file(path: os.PathLike[str], folder: Path, until: int | None = None) ->
     except (OSError, UnicodeDecodeError) as error:
         reason = getattr(error, "strerror", "it is not UTF-8 text. Save it as that")
         raise LogError(f"The exported log {os.fspath(path)} cannot be read: {reason}.") from None
-    return _fold(codec.from_lines(text.encode().splitlines(), os.fspath(path)), folder, until)
+    try:
+        return _fold(codec.from_lines(text.encode().splitlines(), os.fspath(path)), folder, until)
+    except ReplayError as error:
+        error.args = (
+            f"The exported log {os.fspath(path)} is not intact at event {error.seq}: {error.fault}"
+            f"\nExport it again, with `tailrace events {quote(error.run_id)} --export FILE`.",
+        )
+        raise
 
 
 def _fold(events: Sequence[Event], folder: Path, until: int | None) -> RunResult[Any]:

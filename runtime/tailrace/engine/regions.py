@@ -10,7 +10,9 @@ class Regions:
     """A skipped step has no teardown, so the step that causes the skip must close for it."""
 
     def __init__(self, plan: Plan, state: State) -> None:
-        self._plan, self._state = plan, state
+        self._state = state
+        # A run that is being cancelled may have steps that the plan no longer has.
+        self._names = {planned.id: planned.region for planned in plan.steps}
         self._ruled_out: set[tuple[str, Item]] = set()
         self._members: dict[str, list[str]] = {}
         for planned in plan.steps:
@@ -18,7 +20,7 @@ class Regions:
                 self._members.setdefault(planned.region, []).append(planned.id)
 
     def of(self, task: Task) -> Region | None:
-        region = self._plan.by_id[task.step_id].region
+        region = self._names.get(task.step_id or "")
         return (region, task.item) if region else None
 
     def ended_by(self, task: Task) -> list[Region]:
@@ -30,7 +32,7 @@ class Regions:
         else:
             skipped = [*self._state.graph.downstream({task.step_id})]
         self._ruled_out.update((step, task.item) for step in skipped)
-        names = dict.fromkeys(self._plan.by_id[step].region for step in (task.step_id, *skipped))
+        names = dict.fromkeys(map(self._names.get, (task.step_id, *skipped)))
         return [(name, task.item) for name in names if name and self._is_over(name, task.item)]
 
     def _arm(self, branch: str, answer: bool) -> list[str]:

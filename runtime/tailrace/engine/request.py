@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tailrace.streams.supply import Supply
 
 NO_INPUT: Any = object()
+ASKED_TO_CANCEL = "someone asked to cancel it"
 
 
 class PickedId(str):

@@ -31,7 +31,9 @@ class RunResult(Findings, Generic[T]):
         outcome: State | Remains,
         events: Sequence[e.Event],
         folder: Path,
+        unheeded: Sequence[str] = (),
     ) -> None:
+        """`unheeded` are steps that the caller asked to rerun, though the run had succeeded."""
         self.run_id, self.pipeline_id = run_id, pipeline_id
         self.status: Status | Literal["unfinished"] = outcome.status or "unfinished"
         """Only a replay can give "unfinished"."""
@@ -39,7 +41,7 @@ class RunResult(Findings, Generic[T]):
         self.state = outcome if isinstance(outcome, State) else None
         """What the events add up to, for tools that show a run. None if it has been pruned."""
         self.state_folder = folder
-        self._outcome = outcome
+        self._outcome, self._unheeded = outcome, unheeded
 
     @classmethod
     def of(cls, state: State, events: Sequence[e.Event], folder: Path) -> RunResult[T]:
@@ -63,9 +65,10 @@ class RunResult(Findings, Generic[T]):
 
     @cached_property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
-        from tailrace.engine.findings import diagnose
+        from tailrace.engine.findings import diagnose, too_late_to_rerun
 
-        return diagnose(self.state, self.events) if self.state else ()
+        found = diagnose(self.state, self.events) if self.state else ()
+        return (*found, *(too_late_to_rerun(self.pipeline_id, step) for step in self._unheeded))
 
     @cached_property
     def rows(self) -> dict[str, dict[str, Rows]]:

@@ -20,6 +20,7 @@ from tailrace.core.records import Rows
 from tailrace.engine.activity import Activity
 from tailrace.engine.attempts import Fields
 from tailrace.engine.run import Run
+from tailrace.errors import TailraceError
 from tailrace.incremental.declarations import ColumnCursor, Cursor
 from tailrace.plan.blueprint import Feed, Intake
 from tailrace.plan.model import PlannedStep, RowWork
@@ -51,7 +52,10 @@ async def attempt(activity: Activity) -> Fields:
 
 
 async def quarantine(activity: Activity, command: QuarantineStarted) -> Fields:
-    contract = rejects_contract(_work(activity.planned).outputs[command.port])
+    rows, spare = activity.planned.rows, activity.run.assets.graph.quarantines
+    if not (rows and command.port in rows.outputs and command.binding in spare):
+        raise TailraceError("The step or that asset has changed since they were sent there.")
+    contract = rejects_contract(rows.outputs[command.port])
     feed = Feed(Port(activity.planned.id, command.port, invalid=True), contract)
     key = f"{activity.task.idempotency_key} {command.port} {command.binding}"
     load = activity.run.plan.quarantines[command.binding]

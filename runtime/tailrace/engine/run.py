@@ -30,6 +30,7 @@ class Run:
     shared_scope: Scope
     holds: Holds | None = None  # Set if it has cursors and work to do.
     supply: Supply | None = None  # Set if a stream has started it, as a batch.
+    unheeded: tuple[str, ...] = ()  # The steps to rerun, if it had succeeded already.
 
     def __init__(
         self,

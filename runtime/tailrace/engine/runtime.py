@@ -15,12 +15,12 @@ from tailrace.engine.launcher import Launcher, Series
 from tailrace.engine.live import Feed, LiveEvents
 from tailrace.engine.loops import Loop, callers_loop, outlast
 from tailrace.engine.observers import Observer, process_observers
-from tailrace.engine.request import NO_INPUT, Control, ResumeOptions, RunOptions
+from tailrace.engine.request import ASKED_TO_CANCEL, NO_INPUT, Control, ResumeOptions, RunOptions
 from tailrace.engine.result import RunResult
 from tailrace.engine.scopes import Scope
 from tailrace.engine.signals import StoppedBySigterm, interrupt, wait_for
 from tailrace.engine.threads import in_background
-from tailrace.errors import ConfigurationError, RunRefused, TailraceError, suggest
+from tailrace.errors import ConfigurationError, RunRefused, TailraceError, suggest, with_article
 from tailrace.log import Log
 from tailrace.plan.blueprint import Target
 from tailrace.plan.model import Plan
@@ -57,7 +57,7 @@ class Runtime:
     ) -> None:
         if not isinstance(profile, Profile | None):
             raise ConfigurationError(
-                f"A profile is a Profile(...), not a {type(profile).__name__}."
+                f"A profile is a Profile(...), not {with_article(type(profile))}."
             )
         self.profile = profile or Profile()
         self.observers = list(observers)
@@ -111,7 +111,8 @@ class Runtime:
     def plan(self, target: Target) -> Plan:
         if not hasattr(target, "blueprint"):
             raise ConfigurationError(
-                f"A {type(target).__name__} cannot be run. Give a Pipeline class or a flow."
+                f"This is {with_article(type(target))}, which cannot be run. Give a Pipeline "
+                "class or a flow."
             )
         plan = self._plans.get(target)
         if plan is None:
@@ -206,13 +207,12 @@ class Runtime:
 
     def cancel(self, run_id: str, target: Target | None = None) -> None:
         """Ask a run's owner to cancel it. One with no owner is resumed here, to be cancelled."""
-        status, cause = self.log.require(run_id).status, "someone asked to cancel it"
+        status = self.log.require(run_id).status
         if status == "running":
             self.log.request_cancel(run_id)
-            self._host.cancel(run_id, cause)
+            self._host.cancel(run_id, ASKED_TO_CANCEL)
         elif status == "interrupted":
-            target = target or self._recorded_target(run_id)
-            self._run(target, NO_INPUT, {"run_id": run_id, "raise_on_failure": False}, cause)
+            self._cancel_orphan(run_id, target)
         else:
             raise RunRefused(f"Run {run_id!r} has finished ({status}). There is nothing to cancel.")
 
@@ -244,6 +244,11 @@ class Runtime:
         from tailrace.engine import pruning
         from tailrace.incremental import reuse
 
+        if not isinstance(older_than, timedelta):
+            raise ConfigurationError(
+                "`older_than` is a timedelta, such as timedelta(days=7), not "
+                f"{with_article(type(older_than))}."
+            )
         reuse.prune(self._host.folder, datetime.now(UTC) - older_than)
         return pruning.prune(
             self.log,
@@ -252,6 +257,20 @@ class Runtime:
             failed=failed,
             bucket=self.profile.checkpoints,
         )
+
+    def _cancel_orphan(self, run_id: str, target: Target | None) -> None:
+        from tailrace.engine.abandonment import abandon
+
+        recorded = self.log.require(run_id).pipeline_id
+        try:
+            target = target or self._recorded_target(run_id)
+            if recorded not in (found := self.plan(target).id, f"{found}.stream"):
+                raise RunRefused(f"It is the pipeline {found!r}, not {recorded!r}.")
+        except Exception as fault:  # Importing a user's module can raise anything.
+            abandon(self.log, run_id, fault)
+        else:
+            options: RunOptions = {"run_id": run_id, "raise_on_failure": False}
+            self._run(target, NO_INPUT, options, ASKED_TO_CANCEL)
 
     def _run(
         self, target: Target, value: Any, options: RunOptions, cancel: str | None = None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tailrace.core import events as e
 from tailrace.core.graph import Graph, Step
 from tailrace.core.state import State, Task
+from tailrace.engine.assumptions import caveat_on_assuming
 from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.run import files_of
 from tailrace.errors import RunRefused
@@ -52,6 +53,27 @@ def damaged_steps(
     return damaged
 
 
+def withdrawn_assumptions(state: State, rerun: Collection[str]) -> dict[str, str]:
+    """A step goes stale as a whole, so this is safe only if all that it began was assumed done."""
+    begun = {(task.step_id, type(task.result)) for task in state.tasks.values() if task.attempt}
+    return {
+        step: "it was only assumed to be done"
+        for step in rerun
+        if {kind for step_id, kind in begun if step_id == step} == {e.StepAssumedDone}
+    }
+
+
+def with_root_causes(stale: Mapping[str, str]) -> dict[str, str]:
+    """Have each step that is stale through another say what is wrong with that one."""
+    clauses = {
+        f"it depends on {step!r}": f", whose {reason.removeprefix('its ')}"
+        if reason.startswith("its ")
+        else f", which must run again since {reason}"
+        for step, reason in stale.items()
+    }
+    return {step: reason + clauses.get(reason, "") for step, reason in stale.items()}
+
+
 def refuse_unsafe(
     state: State,
     graph: Graph,
@@ -80,7 +102,9 @@ def refuse_unsafe(
 
     ways = [f"To run all of it again: {command([])}."]
     if keep:
-        ways.append(f"To keep what it did: {command(keep)}.")
+        unrecorded = {it.step_id for it in state.tasks.values() if it.attempt and not it.result}
+        caveats = "".join(caveat_on_assuming(graph, it) for it in keep if it in unrecorded)
+        ways.append(f"To keep what it did: {command(keep)}.{caveats}")
     if any(step.within for step in keepable):
         ways.append("To keep the items that succeeded and run the others, give both.")
     faults = ";\n".join(fault for fault, _, _ in dangers)

@@ -15,6 +15,7 @@ from tailrace.errors import LogError
 
 FORMAT_VERSION = 1
 _EDITED = "it has been edited or damaged since it was written."
+_UNCHECKED = "it has no checksum, like what `tailrace events --json` prints"
 
 encode = msgspec.json.Encoder().encode
 
@@ -74,8 +75,9 @@ def from_lines(lines: Iterable[bytes], name: str) -> list[Event]:
                 raise newer_format(name, version)
             event = _decoder().decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError, KeyError) as error:
+            fault = _UNCHECKED if isinstance(error, KeyError) else error
             raise LogError(
-                f"Line {number} of {name} is not an exported event ({error}). "
+                f"Line {number} of {name} is not an exported event ({fault}). "
                 "Write such a file with `tailrace events ID --export FILE`."
             ) from None
         if _of_content(encode(fields)) != checksum:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tailrace.core.graph import Graph, Quarantine
-from tailrace.errors import ConfigurationError
+from tailrace.errors import ConfigurationError, with_article
 from tailrace.options import parse_options
 from tailrace.plan.model import Plan
 from tailrace.secrets import MASK, Secret, mask, replace_secrets
@@ -125,9 +125,13 @@ def _with_parameters(options: dict[str, Any], more: dict[str, Any]) -> dict[str,
     )
 
 
+def how_to_pass(param: str) -> str:
+    return f"Pass it in `params`, or with --param {param}=VALUE."
+
+
 def _param(params: Mapping[str, Any], name: str, where: str) -> Any:
     if name not in params:
-        raise ConfigurationError(f"{where} needs the param {name!r}. Pass it in `params`.")
+        raise ConfigurationError(f"{where} needs the param {name!r}. {how_to_pass(name)}")
     return params[name]
 
 
@@ -139,7 +143,7 @@ def _fill(asset: str, template: str, params: Mapping[str, Any]) -> str:
             value = format(param, found[2] or "")
         except (TypeError, ValueError):
             raise ConfigurationError(
-                f"{where} cannot format the param {name!r}, a {type(param).__name__}, as "
+                f"{where} cannot format the param {name!r}, {with_article(type(param))}, as "
                 f"{found[0]}. Pass another type, or declare one with Param[...] on a step."
             ) from None
         escapes = not value or ".." in re.split(r"[/\\]", value) or re.search(r"[*?\[]", value)

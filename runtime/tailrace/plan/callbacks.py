@@ -12,6 +12,7 @@ from tailrace.callbacks.contexts import action_type, context_type
 from tailrace.callbacks.settings import Configured
 from tailrace.core.graph import Callback, StepKind
 from tailrace.diagnostics import Code
+from tailrace.errors import with_article
 from tailrace.plan import code
 from tailrace.plan.calls import refuse_positional_only, subject_of, unfilled
 from tailrace.plan.fit import fits
@@ -30,7 +31,7 @@ def plan_callback(
     if not callable(function):
         raise Problem(
             Code.BAD_CALLBACK,
-            f"A callback must be a function, and this is a {type(function).__name__}.",
+            f"A callback must be a function, and this is {with_article(type(function))}.",
             "Pass the function itself, or a list of functions, without calling it.",
         )
     context, action = context_type(kind, hook), action_type(kind, hook)
@@ -39,7 +40,9 @@ def plan_callback(
     if subject is None:
         fault = "takes no context"
     elif not fits(context, subject.type):
-        fault = f"takes {subject.name}: {describe(subject.type)}, but is given a {context.__name__}"
+        fault = (
+            f"takes {subject.name}: {describe(subject.type)}, but is given {with_article(context)}"
+        )
     elif extra := unfilled(signature.plain, [subject.name]):
         fault = f"has the parameter {extra[0]!r}, which nothing can fill"
     elif not _may_return(signature.returns, action):
@@ -65,10 +68,11 @@ def plan_callback(
             mentioned=tuple(mentioned),
         )
     name, returns = code.name_of(function), f"{action.__name__} | None" if action else "None"
+    example = name if name.isidentifier() else hook
     raise Problem(
         Code.BAD_CALLBACK,
         f"The {hook} callback {name}() {fault}.",
-        f"Write it as `def {name}(context: {context.__name__}) -> {returns}`. "
+        f"Write it as `def {example}(context: {context.__name__}) -> {returns}`. "
         "Further parameters must be Resource[...] or Param[...].",
         source=code.source_of(function),
         callback=name,

@@ -31,6 +31,7 @@ _DATA = (*_CONSTANTS, PurePath, dict, list, tuple, set, frozenset)
 _METHODS = (FunctionType, staticmethod, classmethod, property, cached_property)
 _BUILT_IN = set(map(package_of, sys.builtin_module_names))
 _CHECKS = {"hasattr", "isinstance", "AttributeError"}
+_BY_NAME = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR")
 _LARGEST_REGISTRY = 1000
 
 Namespace = Mapping[str, Any]
@@ -46,6 +47,7 @@ class Reach:
         self.functions: set[object] = set()
         self.modules: set[str] = set()
         self._variables: list[tuple[Namespace, str]] = []  # The globals that it refers to.
+        self._handed_on: set[str] = set()  # Any part of a module by such a name may be used.
         self._parts: list[object] = []
         self._seen: dict[object, object] = {}
         pending = [root, *more]
@@ -55,7 +57,7 @@ class Reach:
             pending.extend(self._visit(pending.pop()))
         self.fingerprint = digest(*self._parts)
         """Changes with the code, but not with comments, docstrings, layout or mutable state."""
-        del self._parts, self._seen
+        del self._parts, self._seen, self._handed_on
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_variables": []}  # Or whole modules would travel to a worker.
@@ -86,7 +88,7 @@ class Reach:
         elif isinstance(value, property | cached_property):
             yield value.fget if isinstance(value, property) else value.func
         elif isinstance(value, ModuleType):
-            self.packages.add(package_of(value.__name__))
+            yield from self._visit_module(value)
         elif type(value) in (dict, list):
             yield from _registered(value)
         elif isinstance(value, FunctionType) and self._is_users(value.__globals__):
@@ -101,22 +103,32 @@ class Reach:
             self.packages.add(package_of(module))
             self._parts.append(getattr(value, "__qualname__", ""))
 
+    def _visit_module(self, module: ModuleType) -> Iterator[object]:
+        """All of it counts, since there is no telling what is taken from a module as a value."""
+        self.packages.add(package_of(module.__name__))
+        if self._is_users(namespace := vars(module)):
+            self.modules.add(module.__name__)
+            variables = source_in(namespace.get("__file__")).variables
+            names = sorted(name for name, it in [*namespace.items()] if callable(it))
+            self._handed_on.update(variables)
+            yield from self._globals(namespace, [*names, *variables], ())
+
     def _visit_class(self, kind: type) -> Iterator[object]:
         self.packages.add(package_of(kind.__module__))
         namespace = vars(sys.modules.get(kind.__module__, sys))
         if self._is_users(namespace):
             self.modules.add(kind.__module__)
             body = source_in(namespace.get("__file__")).classes.get(kind.__name__, Definition())
-            self._parts.append(body.text)
             yield tuple(inspect.get_annotations(kind)), kind.__bases__
             yield from (each for each in vars(kind).values() if isinstance(each, _METHODS))
-            yield from self._globals(namespace, body.mentions, body.mentions)
+            yield from self._defined(namespace, body, body.mentions)
 
     def _visit_function(self, function: FunctionType) -> Iterator[object]:
         self.functions.add(function)
         self.modules.add(function.__module__)
         reading = _read(function.__code__)
         self._parts.append(reading.fingerprint)
+        self._handed_on |= reading.handed_on
         self.attributes.update(name for _, name in reading.attributes)
         yield function.__defaults__, tuple((function.__kwdefaults__ or {}).items())
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
@@ -140,27 +152,36 @@ class Reach:
                 self.modules.add(value.__name__)
                 others = [each for each in attributes if each != name]
                 yield from self._globals(vars(value), others, others)
+                if name in self._handed_on:
+                    yield value
             if (id(namespace), name) in self._seen:
                 continue
             self._seen[id(namespace), name] = None
             self._variables.append((namespace, name))
             definition = variables.get(name, Definition())
-            self._parts.append(definition.text)
-            yield from self._globals(namespace, definition.mentions, attributes)
+            yield from self._defined(namespace, definition, attributes)
             for module, original in (*definition.imported_from, *_starred(variables, name)):
                 home = sys.modules.get(_absolute(module, namespace))
                 if home and self._is_users(vars(home)):
                     self.modules.add(home.__name__)
                     yield from self._globals(vars(home), [original], attributes)
-            if callable(value) or isinstance(value, ModuleType | dict | list):
+            if isinstance(value, ModuleType):
+                self.packages.add(package_of(value.__name__))
+            elif callable(value) or isinstance(value, dict | list):
                 yield value
             elif self._is_users(vars(sys.modules.get(type(value).__module__, sys))):
                 yield type(value)
 
+    def _defined(
+        self, namespace: Namespace, definition: Definition, attributes: Iterable[str]
+    ) -> Iterator[object]:
+        self._parts.append(definition.text)
+        self._handed_on.update(definition.handed_on)
+        return self._globals(namespace, definition.mentions, [*attributes, *definition.attributes])
+
     def _built_at(self, site: Site) -> Iterator[object]:
         expression = first_argument(site.code, site.offset)
-        self._parts.append(expression.text)
-        return self._globals(site.namespace, expression.mentions, expression.mentions)
+        return self._defined(site.namespace, expression, expression.mentions)
 
     def _import(self, module: str) -> None:
         """A module that a function imports may not be loaded yet, so all its source counts."""
@@ -198,6 +219,7 @@ class _Reading(Struct, frozen=True):
     assigned: set[str]  # The variables of its surroundings that it sets.
     attributes: set[tuple[str | None, str]]  # Each with the argument that it is taken from.
     imports: list[str]
+    handed_on: set[str]  # The globals and attributes that it uses as a whole.
 
 
 @lru_cache(maxsize=4096)
@@ -205,6 +227,7 @@ def _read(outer: CodeType) -> _Reading:
     parts: list[object] = []
     names: dict[str, None] = {}
     assigned, attributes, imports, arguments = set(), set(), list[str](), set[str]()
+    handed_on = set()
     for code in _with_nested(outer):
         names.update(dict.fromkeys(code.co_names))
         parts.append(own := code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
@@ -212,6 +235,8 @@ def _read(outer: CodeType) -> _Reading:
         ops = [op for op in dis.get_instructions(code) if op.opname not in ("NOP", "EXTENDED_ARG")]
         for index, op in enumerate(ops):
             parts.append((op.opname, _argument(op)))
+            if op.opname in _BY_NAME and not _takes_attribute(ops[index + 1]):
+                handed_on.add(op.argval)
             if op.opname in ("STORE_GLOBAL", "STORE_DEREF"):
                 assigned.add(op.argval)
             elif op.opname == "IMPORT_NAME":
@@ -220,7 +245,11 @@ def _read(outer: CodeType) -> _Reading:
                 imports += (module, *(module + joint + it for it in ops[index - 1].argval or ()))
             elif op.opname in ("LOAD_ATTR", "LOAD_METHOD") and _local(ops[index - 1]) in arguments:
                 attributes.add((_local(ops[index - 1]), op.argval))
-    return _Reading(digest(*parts), tuple(names), assigned, attributes, imports)
+    return _Reading(digest(*parts), tuple(names), assigned, attributes, imports, handed_on)
+
+
+def _takes_attribute(op: dis.Instruction) -> bool:
+    return op.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR") and op.argval != "__dict__"
 
 
 def _local(op: dis.Instruction) -> str | None:

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from tailrace.annotations import Inject
 from tailrace.diagnostics import Code
-from tailrace.errors import ConfigurationError, suggest
+from tailrace.errors import ConfigurationError, suggest, with_article
 from tailrace.options import parse_options, refuse_unknown
 from tailrace.plan import code
 from tailrace.plan.fit import class_of
@@ -253,7 +253,7 @@ def _load(name: str, provider: Any) -> Any:
     if not (callable(provider) or isinstance(provider, ResourceProvider)):
         raise Problem(
             Code.BAD_RESOURCE,
-            f"The provider of resource {name!r} is a {type(provider).__name__}, not a function.",
+            f"The provider of resource {name!r} is {with_article(type(provider))}, not a function.",
             'For an object that is already open, write {"value": ...}.',
             resource=name,
         )

@@ -9,7 +9,7 @@ import linecache
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import chain, islice
 from types import CodeType
 
 from msgspec import Struct
@@ -21,12 +21,23 @@ _FILLING = ("add", "append", "extend", "insert", "pop", "remove", "setdefault", 
 class Definition(Struct):
     text: str = ""
     mentions: list[str] = []
+    attributes: list[str] = []
+    handed_on: list[str] = []  # The names and attributes that it uses as a whole.
     imported_from: list[tuple[str, str]] = []  # Modules, with any leading dots, and names in them.
 
     def add(self, *nodes: ast.AST) -> None:
         self.text += "".join(map(ast.dump, nodes))
-        names = (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name))
-        self.mentions += (name.id for name in names if isinstance(name.ctx, ast.Load))
+        owners = set()
+        for each in chain.from_iterable(map(ast.walk, nodes)):
+            if isinstance(each, ast.Attribute):
+                owners.add(each.value)
+                self.attributes.append(name := each.attr)
+            elif isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load):
+                self.mentions.append(name := each.id)
+            else:
+                continue
+            if each not in owners:
+                self.handed_on.append(name)
 
 
 class Source(Struct, frozen=True, dict=True):

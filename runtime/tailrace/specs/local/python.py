@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from tailrace.engine.run import RUNNING
-from tailrace.errors import PermanentError, suggest
+from tailrace.errors import PermanentError, suggest, with_article
 from tailrace.specs.dependencies import roots
 from tailrace.specs.local.context import call_with
 from tailrace.specs.local.job import Job, Value
@@ -55,7 +55,7 @@ def _not_chosen(job: Job, chosen: Any) -> list[str]:
     names = [] if chosen is None else [chosen] if isinstance(chosen, str) else chosen
     if not isinstance(names, list | tuple | set) or not all(type(each) is str for each in names):
         raise PermanentError(
-            f"{job.settings['python_callable']} returned a {type(chosen).__name__}. A branch "
+            f"{job.settings['python_callable']} returned {with_article(type(chosen))}. A branch "
             "returns the id of a task or a group, a list of them, or None."
         )
     members = {member.id: member for member in job.model.root.walk()}
