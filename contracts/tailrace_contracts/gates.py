@@ -95,6 +95,8 @@ class _SomeValid(Gate, frozen=True, kw_only=True, eq=False):
     def judge(self, valid: int, invalid: int) -> str | None:
         if valid or not invalid:
             return None
+        if invalid == 1:
+            return "the only row is invalid, and at least one must be valid"
         return f"none of the {invalid:,} rows is valid, and at least one must be"
 
 

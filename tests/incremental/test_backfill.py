@@ -13,6 +13,7 @@ from tailrace import ConfigurationError, Extract, Load, Param, Pipeline, Profile
 from tailrace.cli import main
 
 WEEK = {"day": "2026-01-01..2026-01-05"}
+PART = {**TABLE, "table": "all", "write_mode": "overwrite_partitions"}
 
 
 def backfill(step, over=WEEK, **options):
@@ -80,6 +81,14 @@ def test_several_run_at_a_time_and_no_more():
         ("0..25..10", [0, 10, 20]),
         ("2025-12-01..2026-02-27..1mo", [date(2025, 12, 1), date(2026, 1, 1), date(2026, 2, 1)]),
         ("2026-01-01T22:00..2026-01-01T23:30", [datetime(2026, 1, 1, hour) for hour in (22, 23)]),
+        ("20260130..20260202", [20260130, 20260131, 20260201, 20260202]),
+        ("20260131..20260201..70", [20260131, 20260201]),
+        ("202512..202601", [202512, 202601]),
+        ("2026013123..2026020100", [2026013123, 2026020100]),
+        ("08..10", ["08", "09", "10"]),
+        ("2026-1-1..2026-1-2", [date(2026, 1, 1), date(2026, 1, 2)]),
+        ("2025-12..2026-02", ["2025-12", "2026-01", "2026-02"]),
+        ("2026-01-02", [date(2026, 1, 2)]),
         ("9999-12-31..9999-12-31", [date.max]),
     ],
 )
@@ -148,3 +157,65 @@ def test_the_command_shows_progress_and_does_only_what_is_missing(monkeypatch):
     second = CliRunner().invoke(main, [*command, "--json"])
     listed = [json.loads(line)["status"] for line in second.stdout.splitlines()]
     assert (second.exit_code, listed) == (0, ["done", "succeeded", "succeeded"])
+
+
+@pytest.mark.parametrize(
+    ("text", "declared", "values"),
+    [
+        ("20260131..20260201", date, [date(2026, 1, 31), date(2026, 2, 1)]),
+        ("20260131..20260201", str, ["20260131", "20260201"]),
+        ("2026-01..2026-02", date, [date(2026, 1, 1), date(2026, 2, 1)]),
+        ("09..10", int, [9, 10]),
+        ("09..10", str, ["09", "10"]),
+    ],
+)
+def test_a_range_gives_the_type_that_a_step_declares(text, declared, values):
+    seen = []
+
+    @node
+    def work(x: Param[declared]):
+        seen.append(x)
+
+    backfill(work, {"x": text})
+    assert seen == values
+
+
+class Copy(Pipeline):
+    raw = Extract[Order](asset="in")
+    out = Load(input=raw.valid, asset="out")
+
+
+@pytest.mark.parametrize(
+    ("sink", "is_refused"),
+    [
+        ({**TABLE, "table": "all"}, True),
+        ({"plugin": "csv", "path": "all.csv"}, True),
+        ({"plugin": "csv", "path": "{day:%Y-%m}.csv"}, True),
+        ({"plugin": "csv", "path": "{day}.csv"}, False),
+        ({**PART, "where": "id > 0"}, True),
+        ({**PART, "where": "date(at) = :day"}, False),
+    ],
+)
+def test_runs_that_would_overwrite_each_other_are_refused(sink, is_refused):
+    source = {**TABLE, "table": None, "query": "SELECT * FROM orders WHERE date(at) = :day"}
+    profile = Profile(assets={"in": source, "out": {"write_mode": "overwrite", **sink}})
+    insert(order(1), order(2, 24 * 60))
+    if is_refused:
+        with pytest.raises(ConfigurationError, match="would replace the rows of"):
+            Copy.backfill(WEEK, profile)
+    assert Copy.backfill({"day": "2026-01-01"} if is_refused else WEEK, profile).success
+
+
+def test_the_command_takes_one_value_as_a_range_and_says_how_to_do_it_anew(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("one_day.py").write_text(
+        "from tailrace import Param, node\n@node\ndef one(n: Param[int], day: Param[str]): ...\n"
+    )
+
+    def output(day):
+        params = ["--param", "n=7", "--param", f"day={day}"]
+        return CliRunner().invoke(main, ["backfill", "one_day.py", *params]).output
+
+    assert "2 runs: 2 succeeded." in output("2026-01-01..2026-01-02")
+    assert "1 had succeeded already. To do the range anew, give a new --name" in output("2026-1-2")
+    assert "not '1/2/2026..1/3/2026'" in output("1/2/2026..1/3/2026")

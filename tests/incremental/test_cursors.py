@@ -401,3 +401,29 @@ def test_a_reject_that_is_corrected_inside_the_window_is_loaded_once():
         execute(f"UPDATE orders SET price = {price} WHERE id = 2")
         feed.run()
     assert (feed.ids, len(feed.bad.records)) == ([1, 2], 1)
+
+
+class Priced(Order):
+    price: int = 0
+
+
+@pytest.mark.parametrize("later", [LOOKING_BACK, Cursor.column("at", key=("at", "id"))])
+def test_a_cursor_that_gains_a_key_goes_on_from_where_it_was(growing, later):
+    source, add = growing
+    before, after = (Feed(source, contract=Priced, cursor=it) for it in ("at", later))
+    add(order(1, 0), order(2, 5), order(3, 5))
+    before.run()
+    for arrivals in ([order(4, 5)], [], [order(5, 6)], [order(6, 30)], [order(7, 30)]):
+        add(*arrivals)
+        after.run()
+    assert (before.ids, after.ids) == ([1, 2, 3], [4, 5, 6, 7])
+    add(order(8, 25))
+    after.run()
+    assert (8 in after.ids) == (later is LOOKING_BACK)
+
+
+def test_a_cursor_refuses_a_key_by_which_it_cannot_know_its_rows():
+    insert(order(1))
+    Feed(TABLE, contract=Priced, cursor=Cursor.column("at", key="id")).run()
+    with pytest.raises(RunFailed, match="would not know which"):
+        Feed(TABLE, contract=Priced, cursor=Cursor.column("at", key="price")).run()

@@ -405,3 +405,20 @@ def test_what_one_column_made_of_a_messy_cell_does_not_count_for_another(bench):
     for spelling, day in {"%d/%m/%Y": date(2026, 2, 1), "%m/%d/%Y": date(2026, 1, 2)}.items():
         rejects = bench.read(content, Row, date_format=spelling).rejects
         assert rejects.row(0)[:4] == (None, Decimal("0.13"), Decimal("0.12"), day)
+
+
+@pytest.mark.parametrize(
+    ("nest", "raw"),
+    [
+        (pl.concat_list, '["2147483647"]'),
+        (pl.concat_arr, '["2147483647"]'),
+        (lambda at: pl.concat_list(pl.struct(at)), '[{"at":"2147483647"}]'),
+    ],
+)
+def test_an_infinite_date_at_any_depth_is_shown_in_its_reject(bench, nest, raw):
+    class Row(Data):
+        id: int
+
+    cells = pl.Series("at", [2**31 - 1]).cast(pl.Date).to_frame()
+    checked = bench.check(cells.select(id=pl.lit("x"), at=nest("at")), Row)
+    assert checked.rejects["raw"].to_list() == [f'{{"id":"x","at":{raw}}}']

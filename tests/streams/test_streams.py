@@ -11,6 +11,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 import trio
+from click.testing import CliRunner
 
 from orders_feed import FILES, FOLDER, TABLE, Feed, Order, at, drop, insert, order
 from support import eventually
@@ -29,6 +30,7 @@ from tailrace import (
     Watermark,
 )
 from tailrace.callbacks import BatchContext, StreamContext
+from tailrace.cli import main
 from tailrace.core.hooks import BATCH_HOOKS, QUERY_HOOKS
 from tailrace.core.state import State
 
@@ -371,3 +373,17 @@ def test_a_column_waits_for_a_writer_that_pauses_in_the_midst_of_a_line():
     feed.drain()
     writer.join()
     assert feed.ids == [1, 12345]
+
+
+def test_a_cursor_cannot_be_reset_between_the_batches_of_a_live_stream():
+    feed, answers = Feed(FOLDER, cursor=FILES), []
+
+    def reset(context=None):
+        answers.append(CliRunner().invoke(main, ["cursors", "Orders", "--reset", "raw"]))
+
+    drop("a", 1)
+    feed.run()
+    Feed(FOLDER, {"on_query_started": reset}, cursor=FILES).drain()
+    reset()
+    assert f"tailrace cancel {QUERY}" in answers[0].output
+    assert [it.exit_code == 0 for it in answers] == [False, True]

@@ -86,6 +86,10 @@ class Source(ABC):
         """For `Cursor.files()`: its files in order, by names that outlast a move of the folder."""
         raise NotImplementedError
 
+    def would_read(self, file: str) -> bool:
+        """Whether a file at this location would be among its own."""
+        return False
+
     def digest(self) -> str:
         """Of the content of a partition."""
         return self.version() or ""
@@ -149,6 +153,11 @@ class Sink(ABC):
     @abstractmethod
     def location(self) -> str:
         """Where the data goes: absolute, and free of credentials."""
+
+    @property
+    def sample_file(self) -> str | None:
+        """The location of a file such as it writes, if it writes files."""
+        return None
 
     @property
     def checkpoint_suffix(self) -> Literal[".parquet", ".arrow"]:

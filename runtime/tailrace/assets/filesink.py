@@ -1,5 +1,6 @@
 """What every sink of files does, wherever they are stored: decide what to write, and encode it."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -32,6 +33,17 @@ class FileSink(Sink):
     @property
     def location(self) -> str:
         return self._location
+
+    @property
+    def sample_file(self) -> str:
+        return self.location + self._sample_part
+
+    @property
+    def _sample_part(self) -> str:
+        if not self.options.path.endswith(("/", os.sep)):
+            return ""
+        partition = partition_path(dict.fromkeys(self.options.partition_by))
+        return partition + self.part_name(Folder(self.location, [], []), "0")
 
     @property
     def checkpoint_suffix(self) -> Literal[".parquet", ".arrow"]:

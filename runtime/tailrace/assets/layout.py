@@ -4,8 +4,10 @@ A part's name says that Tailrace wrote it, when, and for which delivery. So a fo
 manifest, and holds nothing that would trip another reader.
 """
 
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from itertools import count
 from pathlib import PurePosixPath
 from typing import NamedTuple, Self
@@ -67,8 +69,39 @@ def is_visible(name: str) -> bool:
     )
 
 
-def has_suffix(name: str, suffixes: tuple[str, ...]) -> bool:
-    return name.lower().removesuffix(".gz").endswith(suffixes)
+def is_read_in_folder(name: str, suffixes: tuple[str, ...]) -> bool:
+    return is_visible(name) and name.lower().removesuffix(".gz").endswith(suffixes)
+
+
+def is_read_by(pattern: str, file: str, suffixes: tuple[str, ...]) -> bool:
+    """Whether the pattern matches the file, or a folder in which the file is read."""
+    steps, wanted = file.split("/"), pattern.rstrip("/").split("/")
+    return _matches(steps, wanted) or any(
+        _matches(steps[:depth], wanted) and is_read_in_folder("/".join(steps[depth:]), suffixes)
+        for depth in range(1, len(steps))
+    )
+
+
+def _matches(steps: Sequence[str], pattern: Sequence[str]) -> bool:
+    """As in a local glob: only `**` crosses folders, and no wildcard takes a hidden name."""
+    if not steps or not pattern:
+        return not steps and not pattern
+    if not steps[0] or (steps[0].startswith(".") and not pattern[0].startswith(".")):
+        return False
+    if pattern[0] == "**":
+        rest = pattern[1:] or ["*"]
+        return _matches(steps, rest) or _matches(steps[1:], pattern)
+    return fnmatchcase(steps[0], pattern[0]) and _matches(steps[1:], pattern[1:])
+
+
+def escaped(path: str) -> str:
+    """As it can be stored and shown, although the name of a local file need not be UTF-8."""
+    return path if path.isascii() else path.encode(errors="backslashreplace").decode()
+
+
+def unescaped(path: str) -> str:
+    raw = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda found: chr(int(found[1], 16)), path)
+    return path if raw == path or os.path.lexists(path) else raw
 
 
 def _is_data(name: str) -> bool:

@@ -60,20 +60,19 @@ def backfill(
 ) -> None:
     """Run once for each value in a range, as in --param day=2026-01-01..2026-03-31.
 
-    A range is FIRST..LAST or FIRST..LAST..STEP, of dates, times or whole numbers, and includes
-    both ends. A step is a number, or such as 6h, 7d or 1mo. The same command again does only what
-    has not succeeded.
+    A range is FIRST..LAST or FIRST..LAST..STEP, of dates, months, times or whole numbers, and
+    includes both ends. A step is a number, or such as 6h, 7d or 1mo. The same command again does
+    only what has not succeeded.
     """
     from collections import Counter
 
     from tailrace import Runtime
-    from tailrace.incremental.backfill import parse_range
 
     def tell(partition: Partition, ended: int, total: int) -> None:
         if not quiet and partition.status != "done":
             say(f"[{ended}/{total}] {partition.run_id} {partition.status}", error=True)
 
-    over = {name: text for name, text in params.items() if parse_range(text)}
+    over = _ranges(params)
     fixed = {name: text for name, text in params.items() if name not in over}
     with users_output(as_json):
         loaded, chosen = load(target, profile, state, log)
@@ -89,6 +88,8 @@ def backfill(
         counts = Counter(words.get(it.status, it.status) for it in result.partitions)
         tally = ", ".join(f"{count:,} {what}" for what, count in counts.items())
         again = "" if result.success else " The same command goes on from there."
+        if all(it.status == "done" for it in result.partitions):
+            again = " To do the range anew, give a new --name."
         say(f"{counted(len(result.partitions), 'run')}: {tally}.{again}")
     sys.exit(0 if result.success else 1)
 
@@ -207,6 +208,16 @@ def cursors(
         say("\n".join(columns([heading, *table])))
     else:
         say(f"There are no cursors{f' of {quote(pipeline)}' if pipeline else ''}.")
+
+
+def _ranges(params: dict[str, str]) -> dict[str, str]:
+    """The params that vary or, if none does, the one that looks most as if it were meant to."""
+    from tailrace.incremental.ranges import parse_range
+
+    numeric = [(name, text) for name, text in params.items() if text.lstrip("-")[:1].isdigit()]
+    numeric.sort(key=lambda pair: (".." not in pair[1], pair[1].isdigit()))
+    ranges = {name: text for name, text in numeric if ".." in text and parse_range(text)}
+    return ranges or dict(numeric[:1])
 
 
 def _tell_failure(result: RunResult[Any] | None, options: Sequence[str]) -> None:

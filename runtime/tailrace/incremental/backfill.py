@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from datetime import date, datetime, timedelta
-from itertools import count, islice, product, takewhile
+from itertools import islice, product
 from typing import Any, Literal, TypedDict
 
 import trio
@@ -18,16 +15,12 @@ from tailrace.engine.result import RunFailed, RunResult
 from tailrace.engine.threads import to_completion
 from tailrace.errors import ConfigurationError
 from tailrace.incremental.marks import spelt
+from tailrace.incremental.ranges import parse_range
 from tailrace.options import refuse_unknown
+from tailrace.plan.assets import placeholders, revealed
 from tailrace.plan.model import Plan
 
 MOST_RUNS = 100_000
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_PARSERS: dict[str, Callable[[str], Any]] = {
-    r"-?\d+": int,
-    r"\d{4}-\d\d-\d\d": date.fromisoformat,
-    r"\d{4}-\d\d-\d\d[T ].+": datetime.fromisoformat,
-}
 
 
 class Partition(Struct, frozen=True):
@@ -84,6 +77,7 @@ class Backfill:
             if len(partitions) > MOST_RUNS:
                 raise ConfigurationError(f"That is over {MOST_RUNS:,} runs. Split the range.")
         self._partitions = [*partitions.values()]
+        self._refuse_overwriting()
         self._running: set[Control] = set()
         self._ended = 0
         self._failure: RunResult[Any] | None = None
@@ -135,60 +129,40 @@ class Backfill:
         if tell := self._options.get("on_progress"):
             tell(partition, self._ended, len(self._partitions))
 
+    def _refuse_overwriting(self) -> None:
+        for load in (it.step for it in self._plan.steps if it.kind == "load"):
+            options = self._plan.profile.assets[load.asset or ""]
+            if options.get("write_mode") != "overwrite" and not options.get("where"):
+                continue
+            first_at: dict[str, Partition] = {}
+            for run in self._partitions:
+                first = first_at.setdefault(self._place(load.asset or "", run), run)
+                if first is not run:
+                    raise ConfigurationError(
+                        f"The load {load.id!r} overwrites the asset {load.asset!r}, so run "
+                        f"{run.run_id} would replace the rows of {first.run_id}. Give each run its "
+                        "own place: put {day} in a 'path', or for a table :day in the 'where' of "
+                        "write_mode 'overwrite_partitions'. Or use 'append' or 'merge'."
+                    )
+
+    def _place(self, asset: str, partition: Partition) -> str:
+        options, params = self._plan.profile.assets[asset], self._fixed | dict(partition.params)
+        try:
+            filled = revealed(asset, options, params)
+        except ConfigurationError:  # Only a run gives its params their types and defaults.
+            return repr([params.get(name) for name in placeholders(options)])
+        return repr((filled.get("path"), filled.get("parameters")))
+
     def _values(self, name: str, given: Iterable[Any]) -> Iterable[Any]:
         if isinstance(given, str):
-            values = parse_range(given)
+            declared = self._plan.params.get(name)
+            values = parse_range(given, declared and declared.type)
             if values is None:
                 raise ConfigurationError(
                     f"The param {name!r} needs a list, or a range of dates, times or whole "
                     f"numbers such as 2026-01-01..2026-03-31, not {given!r}."
                 )
-            declared = self._plan.params.get(name)
-            return map(str, values) if declared and declared.type is str else values
+            return values
         if not isinstance(given, Iterable):
             raise ConfigurationError(f"The param {name!r} needs a list or a range of values.")
         return given
-
-
-def parse_range(text: str) -> Iterator[Any] | None:
-    """The values of FIRST..LAST[..STEP], both ends included. None if the text is not one."""
-    first, dots, rest = text.partition("..")
-    last, _, step = rest.partition("..")
-    parse = next((it for form, it in _PARSERS.items() if re.fullmatch(form, first)), None)
-    if not (dots and parse):
-        return None
-    try:
-        start, end = parse(first), parse(last)
-        if end < start:
-            raise ValueError("it ends before it begins")
-        nth = _stepping(start, step or {int: "1", date: "1d", datetime: "1h"}[type(start)])
-    except (ValueError, TypeError, OverflowError) as error:
-        raise ConfigurationError(
-            f"The range {text} cannot be used: {error}. Write FIRST..LAST or FIRST..LAST..STEP, "
-            "as in 2026-01-01..2026-03-31, 2026-01-01..2026-12-01..1mo or 1..100..10."
-        ) from None
-    return takewhile(lambda value: value <= end, _until_the_calendar_ends(map(nth, count())))
-
-
-def _stepping(start: Any, step: str) -> Callable[[int], Any]:
-    units = {int: "()", date: "(d|w|mo)", datetime: "(s|m|h|d|w|mo)"}[type(start)]
-    found = re.fullmatch(rf"([1-9]\d*){units}", step)
-    if found is None:
-        raise ValueError(f"{step!r} is not a step for it")
-    size, unit = int(found[1]), found[2]
-    if unit != "mo":
-        stride = timedelta(**{_UNITS[unit]: size}) if unit else size
-        return lambda n: start + n * stride
-    if start.day > 28:
-        raise ValueError(f"not every month has a day {start.day}")
-
-    def month(n: int) -> Any:
-        year, index = divmod(start.year * 12 + start.month - 1 + n * size, 12)
-        return start.replace(year=year, month=index + 1)
-
-    return month
-
-
-def _until_the_calendar_ends(values: Iterator[Any]) -> Iterator[Any]:
-    with suppress(ValueError, OverflowError):
-        yield from values

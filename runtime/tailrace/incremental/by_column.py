@@ -108,6 +108,7 @@ class ColumnReader(Reader):
         self, mark: Mark, limit: int | None, scratch: Path, *, salvaging: bool = True
     ) -> _Found:
         self._refuse_other_query(mark)
+        mark = self._identifying(mark)
         floor = self._parse(mark.floor)
         asked = limit and limit + sum(map(len, mark.seen.values()))
         while True:
@@ -116,7 +117,7 @@ class ColumnReader(Reader):
             source, read = narrowed or self._source, Snapshot([])
             if not (limit and has_files(source) and not source.files()):
                 read = snapshot(source, self._contract, self._writers, folder, salvaging=salvaging)
-            values = self._typed(read.scans, self._identity(mark))
+            values = self._typed(read.scans, mark.identity)
             if narrowed and asked:
                 values = values.collect().lazy()
             fresh = self._beyond(mark, read, values)
@@ -140,7 +141,7 @@ class ColumnReader(Reader):
             if mark.floor is not None and (places := read.places.get(file)):
                 is_passed = pl.col(_VALUE) < self._parse(mark.floor)
                 own = values.filter(pl.col(PLACE).is_between(places[0], places[-1]), is_passed)
-                yield self._beyond(then, read, own)[PLACE]
+                yield self._beyond(replace(then, former=mark.former), read, own)[PLACE]
 
     def _grown(self, mark: Mark, read: Snapshot) -> dict[str, int]:
         """By file, the place of a row that was taken before its line was complete."""
@@ -201,10 +202,17 @@ class ColumnReader(Reader):
                 if unmatched[digest]:
                     unmatched[digest] -= 1
                     places.append(place)
+            if former := self._identifying(mark).former:
+                rest = _places({place for place, _, _ in suspects} - {*places})
+                for place, _, digest in _digests(self._typed(scans, former).filter(_is_at(rest))):
+                    if unmatched[digest]:
+                        unmatched[digest] -= 1
+                        places.append(place)
         return _places(places)
 
     def _mark_after(self, mark: Mark, found: _Found, valid: pl.LazyFrame) -> Mark:
-        read, identity = found.read, self._identity(mark)
+        mark = self._identifying(mark)
+        read, identity = found.read, mark.identity
         taken, valid = found.values.filter(_is_at(found.fresh)), self._identified(valid, identity)
         # Only valid rows count: a reject with a wild value must not make later rows look old.
         high = valid.select(pl.col(_VALUE).max()).collect().item()
@@ -229,11 +237,12 @@ class ColumnReader(Reader):
         }
         then = Mark(floor=mark.floor, seen=mark.seen)
         unread = {file: mark.unread.get(file, then) for file in read.unread}
+        if mark.former and not unread and _is_past(floor, self._parse(mark.former_until)):
+            mark = replace(mark, former=(), former_until=None)
         return replace(
             mark,
             value=_text(high),
             floor=_text(floor),
-            identity=identity,
             seen=seen,
             selection=self._source.selection(),
             last_lines=old_lines | new_lines,
@@ -263,17 +272,20 @@ class ColumnReader(Reader):
         except OverflowError:
             return None
 
-    def _identity(self, mark: Mark) -> tuple[str, ...]:
-        """A mark keeps to the columns that its digests are of, when the contract gains others."""
-        names = [column.name for column in self._contract.columns]
-        identity = mark.identity or self._cursor.key or tuple(names)
-        if not {*identity} <= {*names} or self._cursor.key not in ((), identity):
+    def _identifying(self, mark: Mark) -> Mark:
+        """A mark keeps to the columns that its digests are of, until a key picks some of them."""
+        names, key = [column.name for column in self._contract.columns], self._cursor.key
+        mark = replace(mark, identity=mark.identity or key or tuple(names))
+        if key and {*key} < {*mark.identity} and not mark.former:
+            mark = replace(mark, identity=key, former=mark.identity, former_until=mark.value)
+        needed = mark.former or mark.identity
+        if not {*needed} <= {*names} or (key and {*key} != {*mark.identity}):
             raise PermanentError(
-                f"The cursor on {self._column.name!r} tells rows apart by {', '.join(identity)}, "
-                "and the key or the contract has changed since. Change it back, or see "
-                "`tailrace cursors --help` to reset the cursor."
+                f"The cursor on {self._column.name!r} has told rows apart by {', '.join(needed)}. "
+                "With this key and contract it would not know which of the latest it has loaded. "
+                "Change them back, or see `tailrace cursors --help` to reset the cursor."
             )
-        return identity
+        return mark
 
     def _parse(self, text: str | None) -> Any:
         return None if text is None else _PARSERS[self._column.shape.kind](text)
@@ -349,6 +361,10 @@ def _raw_digests(scans: list[Scan], places: list[int]) -> dict[int, str]:
 
 def _digest(cells: object) -> str:
     return blake2b(msgspec.json.encode(cells), digest_size=8).hexdigest()
+
+
+def _is_past(floor: Any, value: Any) -> bool:
+    return value is None or (floor is not None and floor > value)
 
 
 def _latest(*values: Any) -> Any:

@@ -5,6 +5,7 @@ is vacated if its file gave no rows to load, or if the whole folder was found em
 share that is not mounted, so the very same file is not read again, but any other is new.
 """
 
+import logging
 import re
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ from tailrace.assets.base import FileInfo, Scan, Source
 from tailrace.errors import PermanentError
 from tailrace.incremental.declarations import FileCursor
 from tailrace.incremental.marks import Mark
+from tailrace.incremental.open_files import being_written
 from tailrace.incremental.read_ahead import BATCHES, Batch, ReadAhead
 from tailrace.incremental.readers import Haul, Reader, Scratch, Size
 from tailrace.incremental.snapshots import passed_over
@@ -32,6 +34,8 @@ class FileReader(Reader):
         self._touched: dict[str, str] = {}  # The stamps of files that proved to be unchanged.
         self._missed: set[str] = set()  # The names that a look found gone, since the last batch.
         self._digests: dict[FileInfo, str] = {}  # Of files that may have been moved.
+        self._closed: set[FileInfo] = set()  # New files that were found to have no writer.
+        self._open: set[str] = set()  # The names of those that had one.
         self._ahead = ReadAhead(source, contract)
         self._next: list[Batch] = []  # The batches after the last, as far as they are full.
         if re.match(r"\w{2,}://", source.location):
@@ -39,8 +43,8 @@ class FileReader(Reader):
 
     def fullness(self, mark: Mark, size: Size) -> float | None:
         _, _, new = self._look(mark)
-        ready = sum(map(self._is_settled, new.values()))
-        return ready / size.files if ready or not new else None
+        ready = self._complete(new)
+        return len(ready) / size.files if ready or new.keys() <= self._open else None
 
     def take(self, mark: Mark, size: Size | None, scratch: Path) -> Haul:
         return self._haul(mark, size, scratch, salvaging=False)
@@ -69,7 +73,7 @@ class FileReader(Reader):
         if size is None and not all(map(self._is_settled, new.values())):
             time.sleep(self._cursor.settle_seconds)
             mark, present, new = self._look(mark)
-        chosen = [name for name, file in new.items() if self._is_settled(file)]
+        chosen = self._complete(new)
         if size:
             ends = range(2 * size.files, len(chosen) + 1, size.files)[:BATCHES]
             self._next = [tuple(new[it] for it in chosen[end - size.files : end]) for end in ends]
@@ -150,10 +154,26 @@ class FileReader(Reader):
         if self._cursor.changed == "fail":
             raise PermanentError(
                 f"The file {name} in {self._source.location} has changed since it was loaded. "
-                "Put its new rows in a file with a new name and remove this one, or give "
-                "Cursor.files() changed='again' or changed='ignore'."
+                "If it was still being written then, the sinks may hold part of it, with the last "
+                "row cut short. Put its new rows in a file with a new name and remove this one, "
+                "or give Cursor.files() changed='again' or changed='ignore'."
             )
         return True
+
+    def _complete(self, new: dict[str, FileInfo]) -> list[str]:
+        """Those that are still and have no writer. Asking that is slow, so an answer is kept."""
+        settled = {name: file for name, file in new.items() if self._is_settled(file)}
+        unsure = {n: it for n, it in settled.items() if it.written_at and it not in self._closed}
+        written = being_written([file.partition for file in unsure.values()])
+        still_open = {name for name, file in unsure.items() if file.partition in written}
+        for name in sorted(still_open - self._open):
+            logging.getLogger("tailrace").warning(
+                "The file %s in %s is open for writing. It is left until it is closed.",
+                *(name, self._source.location),
+            )
+        self._open = still_open
+        self._closed = {file for name, file in settled.items() if name not in still_open}
+        return [name for name in settled if name not in still_open]
 
     def _is_settled(self, file: FileInfo) -> bool:
         return file.written_at is None or (

@@ -5,8 +5,6 @@ merely lacks its last line end would lose a row. Then the mark keeps a note of i
 reading tells whether the line has grown after all.
 """
 
-import os
-import stat
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,6 +12,8 @@ from pathlib import Path
 from zlib import crc32
 
 from tailrace.assets.base import Tail
+from tailrace.assets.layout import unescaped
+from tailrace.incremental.open_files import being_written
 
 _PATIENCE = 60  # Times `settle_seconds`, for a file whose writer is known to end its lines.
 _CHECKED_BYTES = 1024
@@ -37,12 +37,10 @@ class Writers:
             if not tail.is_midline or (file, tail.inode) in self._seen_whole
         }
         midline = {file: tail for file, tail in tails.items() if tail.is_midline}
-        being_written = _open_for_writing() if midline else set()
-        return {
+        return being_written(midline) | {
             file
             for file, tail in midline.items()
             if self.is_settling(tail, _PATIENCE if (file, tail.inode) in self._seen_whole else 1)
-            or os.path.realpath(file) in being_written
         }
 
     def grew(self, before: Tail | None, after: Tail) -> bool:
@@ -54,19 +52,7 @@ class Writers:
 
 def checksum(file: str, size: int) -> int | None:
     """Of the bytes before an offset. It stays if a file is added to, but not if it is replaced."""
-    with suppress(OSError), Path(file).open("rb") as opened:
+    with suppress(OSError), Path(unescaped(file)).open("rb") as opened:
         opened.seek(max(size - _CHECKED_BYTES, 0))
         return crc32(opened.read(min(size, _CHECKED_BYTES)))
     return None
-
-
-def _open_for_writing() -> set[str]:
-    """Only Linux tells, and only of the processes that this one may look at."""
-    files = set()
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            for link in (process / "fd").iterdir():
-                with suppress(OSError):
-                    if link.lstat().st_mode & stat.S_IWUSR:
-                        files.add(str(link.readlink()))
-    return files

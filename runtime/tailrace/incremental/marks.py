@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from hashlib import blake2b
 from typing import Self
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import msgspec
 from msgspec.structs import replace
 
+from tailrace.core.events import RunStarted
 from tailrace.errors import ConfigurationError, RunRefused, suggest
 from tailrace.log import Log, Move
 from tailrace.wording import counted
@@ -41,6 +42,8 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     value: str | None = None
     floor: str | None = None
     identity: tuple[str, ...] = ()  # The columns that those digests are of.
+    former: tuple[str, ...] = ()  # Those that some are of, from before the cursor had a key.
+    former_until: str | None = None  # The highest value among them.
     seen: dict[str, list[str]] = {}  # By value. Under "" are the rows whose value is unreadable.
     selection: str | None = None  # A digest of the query, if the source has one.
     last_lines: dict[str, LastLine] = {}  # By file.
@@ -139,12 +142,25 @@ def _idle_cursor(log: Log, pipeline_id: str, name: str) -> CursorInfo:
         fault = "several cursors for the step" if matches else "no cursor"
         raise ConfigurationError(f"{pipeline_id} has {fault} {name!r}. {suggest(name, cursors)}")
     cursor = cursors[matches[0]]
-    holder = log.find(cursor.held_by) if cursor.held_by else None
-    if holder and holder.status == "running":
+    if user := next(_live_users(log, cursor), None):
         raise RunRefused(
-            f"Run {holder.run_id!r} is using the cursor {cursor.name!r}. Wait for it, or cancel it."
+            f"Run {user!r} is using the cursor {cursor.name!r}. Wait for it, or stop it with "
+            f"`tailrace cancel {user}`."
         )
     return cursor
+
+
+def _live_users(log: Log, cursor: CursorInfo) -> Iterator[str]:
+    """A stream holds no cursor between its batches, but goes on from the mark that it has read."""
+    profile, _, *params = cursor.name.split("/")
+    for query in log.runs(pipeline_id=f"{cursor.pipeline_id}.stream", status="running"):
+        started = log.read(query.run_id)[0]
+        assert type(started) is RunStarted
+        if started.profile == unquote(profile) and all(f".{it}." in query.run_id for it in params):
+            yield query.run_id
+    holder = log.find(cursor.held_by) if cursor.held_by else None
+    if holder and holder.status == "running":
+        yield holder.run_id
 
 
 def _position(mark: Mark) -> str:

@@ -62,7 +62,8 @@ class _ColumnRereader(ColumnReader):
             file: it for file, it in mark.last_lines.items() if until.last_lines.get(file) != it
         }
         unread = {file: it for file, it in mark.unread.items() if file not in until.unread}
-        mark = replace(mark, identity=until.identity, last_lines=lines, unread=unread)
+        identity = mark.identity or until.identity
+        mark = replace(mark, identity=identity, last_lines=lines, unread=unread)
         return super().take(mark, size and size._replace(rows=0), scratch)
 
     def _loaded(self, mark: Mark, scans: list[Scan], window: pl.LazyFrame) -> pl.Series:

@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from tailrace.assets.base import Notation, Scan, Source, Tail
+from tailrace.assets.layout import escaped
 from tailrace.incremental.last_lines import Writers
 from tailrace.rows.records import Malformed, tabulate
 from tailrace.rows.reserved import PREFIX, ROW
@@ -79,7 +80,7 @@ def passed_over(file: Source, error: ContractError, contract: Contract) -> Scan:
 
 def notice(file: str, fault: str, contract: Contract, row: int = 1) -> Scan:
     """One reject that says what is wrong with a file."""
-    rejected = tabulate([Malformed(fault)], [b"null"], contract)
+    rejected = tabulate([Malformed(escaped(fault))], [b"null"], contract)
     return Scan(rejected.lazy(), file, row, Notation(exact=True))
 
 

@@ -1,6 +1,7 @@
 """Plans where rows end up: which loads take rejects, and which other assets could."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from tailrace.errors import ConfigurationError
 from tailrace.plan.assets import function_asset, unrevealed
 from tailrace.plan.blueprint import Draft
 from tailrace.plan.data_steps import plan_work
+from tailrace.plan.feedback import feedback
 from tailrace.plan.model import PlannedStep, Work, settings_of
 from tailrace.plan.problems import Problem
 from tailrace.plan.resources import Catalogue
@@ -67,6 +69,14 @@ def clashing_loads(drafts: Sequence[Draft], works: Mapping[str, Work]) -> Iterat
                 remedy="Give each its own asset, use write_mode 'append', or pass both outputs to "
                 "one load as a list.",
             )
+
+
+def loads_that_feed_back(steps: Sequence[PlannedStep], profile: Profile) -> Iterator[Diagnostic]:
+    return feedback(
+        steps,
+        cache(lambda name: bind_source(name, unrevealed(profile.assets[name]))),
+        cache(lambda name: bind_sink(name, unrevealed(profile.assets[name]))),
+    )
 
 
 def check_unused_asset(name: str, options: Mapping[str, Any]) -> None:

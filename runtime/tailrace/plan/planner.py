@@ -256,6 +256,8 @@ class _Planner:
         drafts = self.blueprint.drafts
         self.steps = destinations.route_rejects(drafts, self.steps, self.catalogue)
         self.problems.extend(destinations.clashing_loads(drafts, self.works))
+        if self.profile:
+            self.problems.extend(destinations.loads_that_feed_back(self.steps, self.profile))
         rows = [planned.rows for planned in self.steps if planned.rows]
         if any(work.cursor for work in rows):
             from tailrace.incremental.planning import review

@@ -7,7 +7,7 @@ the rejects alone, so the cells as read travel beside the typed values until the
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property, partial
 from itertools import compress, groupby
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import polars as pl
 
@@ -228,7 +228,7 @@ class _Layout:
             elif isinstance(self.schema[name], pl.Date | pl.Datetime):
                 ticks = pl.col(self._hidden[name]).to_physical()
                 odd.append(cell.is_null() & ticks.is_not_null())
-                spelt[name] = cell.cast(pl.String).fill_null(ticks.cast(pl.String))
+                spelt[name] = _moments_as_text(pl.col(self._hidden[name]), self.schema[name])
         if not odd:
             return as_they_are
         as_text = struct_of(spelt).struct.json_encode()
@@ -251,7 +251,24 @@ def _printable(cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return cells.bin.encode("hex")
     if "Binary" in str(dtype) or dtype == pl.Object:
         return pl.lit(f"<{dtype}>")
+    if dtype.is_nested():
+        return _moments_as_text(cells, dtype)
     return moments.in_calendar(cells, dtype)
+
+
+def _moments_as_text(cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """At any depth. One that is beyond the calendar is given as its number of ticks."""
+    if not (dtype.is_nested() or isinstance(dtype, pl.Date | pl.Datetime)):
+        return cells
+    if isinstance(dtype, pl.List | pl.Array):
+        inner = cast("pl.DataType", dtype.inner)
+        return cells.cast(pl.List(inner)).list.eval(_moments_as_text(pl.element(), inner))
+    if isinstance(dtype, pl.Struct):
+        kinds = pl.Schema(dtype.to_schema()).items()
+        fields = {name: _moments_as_text(cells.struct[name], kind) for name, kind in kinds}
+        return pl.when(cells.is_not_null()).then(struct_of(fields))
+    text = moments.in_calendar(cells, dtype).cast(pl.String)
+    return text.fill_null(cells.to_physical().cast(pl.String))
 
 
 def _unread(column: Column) -> str:

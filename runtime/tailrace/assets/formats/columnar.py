@@ -45,7 +45,11 @@ class Arrow(Format, frozen=True, kw_only=True):
 def _open(scanner: Callable[..., pl.LazyFrame], path: Path, scratch: Path, kind: str) -> Scan:
     import polars as pl
 
-    frame = scanner(unpacked(path, scratch), glob=False, hive_partitioning=False)
+    plain = unpacked(path, scratch)
+    if not str(plain).isprintable():  # polars cannot open a name that is not UTF-8.
+        (link := scratch / "link").symlink_to(plain.absolute())
+        plain = link
+    frame = scanner(plain, glob=False, hive_partitioning=False)
     try:
         frame.collect_schema()
     except (pl.exceptions.PolarsError, OSError) as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import logging
 import os
 from contextlib import suppress
 from hashlib import sha256
@@ -13,7 +14,7 @@ from zlib_ng.zlib_ng import crc32
 
 from tailrace.assets.base import FileInfo, Scan, Source, Tail
 from tailrace.assets.codec import Codec
-from tailrace.assets.layout import has_suffix, is_visible
+from tailrace.assets.layout import escaped, is_read_by, is_read_in_folder, is_visible, unescaped
 from tailrace.errors import PermanentError, suggest
 
 if TYPE_CHECKING:
@@ -29,17 +30,18 @@ class LocalSource(Source):
         self._path = self._start / self._given
         self._codec = codec
         self._where = where
+        self._dangling: set[str] = set()
 
     @property
     def location(self) -> str:
-        return os.path.normpath(self._path)
+        return escaped(os.path.normpath(self._path))
 
     def read(self, contract: Contract, scratch: Path) -> list[Scan]:
         files = self._files()
         if not files:
             raise PermanentError(f"{self._where}: {self._why_nothing()}")
         return [
-            self._codec.read(file, file.as_posix(), contract, scratch / str(position))
+            self._codec.read(file, escaped(file.as_posix()), contract, scratch / str(position))
             for position, file in enumerate(files)
         ]
 
@@ -49,10 +51,10 @@ class LocalSource(Source):
         return sha256(repr(stamps).encode()).hexdigest()[:32]
 
     def partitions(self) -> list[str]:
-        return [str(file) for file in self._files()]
+        return [escaped(str(file)) for file in self._files()]
 
     def partition(self, name: str) -> Source:
-        return LocalSource(name, self._codec, self._where)
+        return LocalSource(unescaped(name), self._codec, self._where)
 
     def files(self) -> dict[str, FileInfo]:
         root = self._path
@@ -63,13 +65,23 @@ class LocalSource(Source):
         prefix = f"{root if root.is_dir() else root.parent}{os.sep}"
         found = {}
         for file in sorted(self._names()):
-            with suppress(FileNotFoundError):  # It has been cleared away since it was listed.
+            try:
                 stat = os.stat(file)  # noqa: PTH116
-                stamp = f"{stat.st_size:x}-{stat.st_mtime_ns:x}"
-                found[file.removeprefix(prefix)] = FileInfo(
-                    file, stamp, stat.st_mtime, stat.st_size, stat.st_ctime_ns
-                )
+            except FileNotFoundError:  # It may have been cleared away since it was listed.
+                self._tell_if_dangling(file)
+                continue
+            stamp = f"{stat.st_size:x}-{stat.st_mtime_ns:x}"
+            found[escaped(file.removeprefix(prefix))] = FileInfo(
+                file, stamp, stat.st_mtime, stat.st_size, stat.st_ctime_ns
+            )
         return found
+
+    def would_read(self, file: str) -> bool:
+        if not Path(file).is_absolute():
+            return False
+        path, file = (Path(it).resolve().as_posix().lstrip("/") for it in (self._path, file))
+        patterns = (path, glob.escape(path))  # Its name may only look like one.
+        return any(is_read_by(it, file, self._codec.format.suffixes) for it in patterns)
 
     def tails(self) -> dict[str, Tail]:
         found = {}
@@ -80,7 +92,7 @@ class LocalSource(Source):
                 stat = os.fstat(file.fileno())
                 file.seek(max(stat.st_size - 2, 0))
                 is_whole = file.read(2).endswith((b"\n", b"\r", b"\n\0"))  # The last is UTF-16.
-                found[path.as_posix()] = Tail(
+                found[escaped(path.as_posix())] = Tail(
                     stat.st_ino, stat.st_size, stat.st_mtime, is_midline=not is_whole
                 )
         return found
@@ -91,6 +103,13 @@ class LocalSource(Source):
             while block := file.read(2**18):
                 checksum, size = crc32(block, checksum), size + len(block)
         return f"{size:x}-{checksum:x}"
+
+    def _tell_if_dangling(self, file: str) -> None:
+        if file not in self._dangling and Path(file).is_symlink():
+            self._dangling.add(file)
+            logging.getLogger("tailrace").warning(
+                "%s is a link to nothing. It is left until its target exists.", escaped(file)
+            )
 
     def _files(self) -> list[Path]:
         return sorted(map(Path, self._names()))
@@ -106,7 +125,7 @@ class LocalSource(Source):
         folders = {match for match in matches if match.is_dir()}
         files = {str(match) for match in matches if match not in folders}
         for folder in folders:
-            data = (n for n in list_files(folder) if is_visible(n) and has_suffix(n, suffixes))
+            data = (n for n in list_files(folder) if is_read_in_folder(n, suffixes))
             files.update(f"{folder}{os.sep}{name}" for name in data)
         return files
 

@@ -10,6 +10,8 @@ from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from msgspec.structs import replace
+
 from tailrace.assets.base import Delivery, Sink, Staged
 from tailrace.assets.codec import Codec
 from tailrace.assets.filesink import FileSink
@@ -41,6 +43,10 @@ class S3Sink(FileSink):
 
     def __init__(self, options: S3Options, codec: Codec) -> None:
         super().__init__(locate(options), options, codec)
+
+    @property
+    def sample_file(self) -> str:
+        return locate(replace(self.options, path=self.options.path + self._sample_part))
 
     @contextmanager
     def connect(self) -> Iterator[tuple[Bucket, Path]]:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from fnmatch import fnmatchcase
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +12,7 @@ from msgspec.structs import replace
 
 from tailrace.assets.base import FileInfo, Scan, Source
 from tailrace.assets.codec import Codec
-from tailrace.assets.layout import has_suffix, is_visible
+from tailrace.assets.layout import is_read_by, is_read_in_folder
 from tailrace.assets.s3.bucket import THREADS, Bucket, S3Options, locate, open_bucket
 from tailrace.errors import PermanentError
 
@@ -66,39 +64,23 @@ class S3Source(Source):
         with open_bucket(self._options, f"Cannot read {self.location}") as bucket:
             return {key: FileInfo(key, tag) for key, tag in sorted(self._objects(bucket).items())}
 
+    def would_read(self, file: str) -> bool:
+        endpoint = self.location.removeprefix(self._options.path)
+        if not (file.startswith("s3://") and file.endswith(endpoint)):
+            return False
+        pattern, key = (it.removeprefix("s3://") for it in (self._options.path, file))
+        return is_read_by(pattern, key.removesuffix(endpoint), self._codec.format.suffixes)
+
     def _objects(self, bucket: Bucket) -> dict[str, str]:
-        path = self._options.key
+        path, suffixes = self._options.key, self._codec.format.suffixes
         if path and not path.endswith("/") and (stored := bucket.describe(path)):
             return {path: stored.etag}
         if magic := re.search(r"[*?[]", path):
-            prefix, pattern = path[: magic.start()], path.rstrip("/").split("/")
-            return {k: tag for k, tag in bucket.list(prefix).items() if self._takes(k, pattern)}
+            found = bucket.list(path[: magic.start()])
+            return {key: tag for key, tag in found.items() if is_read_by(path, key, suffixes)}
         folder = f"{path.rstrip('/')}/" if path else ""
         found = bucket.list(folder)
-        return {key: etag for key, etag in found.items() if self._is_data(key.removeprefix(folder))}
-
-    def _takes(self, key: str, pattern: Sequence[str]) -> bool:
-        """Whether the pattern matches the object, or a folder in which the object is data."""
-        steps = key.split("/")
-        return _matches(steps, pattern) or any(
-            _matches(steps[:depth], pattern) and self._is_data("/".join(steps[depth:]))
-            for depth in range(1, len(steps))
-        )
-
-    def _is_data(self, name: str) -> bool:
-        return is_visible(name) and has_suffix(name, self._codec.format.suffixes)
-
-
-def _matches(steps: Sequence[str], pattern: Sequence[str]) -> bool:
-    """As in a local glob: only `**` crosses folders, and no wildcard takes a hidden name."""
-    if not steps or not pattern:
-        return not steps and not pattern
-    if not steps[0] or (steps[0].startswith(".") and not pattern[0].startswith(".")):
-        return False
-    if pattern[0] == "**":
-        rest = pattern[1:] or ["*"]
-        return _matches(steps, rest) or _matches(steps[1:], pattern)
-    return fnmatchcase(steps[0], pattern[0]) and _matches(steps[1:], pattern[1:])
+        return {k: tag for k, tag in found.items() if is_read_in_folder(k[len(folder) :], suffixes)}
 
 
 def _ending(key: str) -> str:
