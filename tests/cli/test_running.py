@@ -126,6 +126,23 @@ def test_a_killed_run_is_listed_and_can_be_cancelled(tailrace, calls):
     assert calls() == ["fetch", "parse", "on_cancel"]
 
 
+@pytest.mark.parametrize(("hooks", "status"), [("{}", 0), ("hooks", 2)])
+def test_a_killed_run_whose_code_is_broken_is_cancelled_unless_it_owes_a_callback(
+    tailrace, hooks, status
+):
+    jobs = Path("jobs.py")
+    jobs.write_text(jobs.read_text().replace("callbacks=hooks", f"callbacks={hooks}"))
+    process = tailrace.start_held("jan")
+    process.kill()
+    process.wait()
+    jobs.write_text("def (")
+
+    said = tailrace("cancel", "jan", status=status).output
+
+    assert ("has to call the on_cancel" if status else "is cancelled, without its code") in said
+    assert tailrace.json("runs")[0]["status"] == ("interrupted" if status else "cancelled")
+
+
 def test_follow_lists_each_event_once_and_ends_with_the_run(tailrace):
     tailrace.start_held("jan")
     follower = tailrace.start("events", "jan", "--follow", "--json")

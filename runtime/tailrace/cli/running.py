@@ -159,7 +159,8 @@ def cancel(
 ) -> None:
     """Cancel a run, whichever process owns it.
 
-    If its process has died, its code is imported here, so that on_cancel can be called.
+    If its process has died, its code is imported here, so that on_cancel can be called. A run
+    with no callback left to call can be cancelled even if that code is broken or gone.
     """
     from tailrace import Profile, Runtime
 
@@ -167,7 +168,15 @@ def cancel(
         is_orphan = opened.require(run_id).status == "interrupted"
     target, chosen = None, Profile(state=state, log=log)
     if is_orphan:
-        target, chosen = load_recorded(run_id, state, log, profile)
+        try:
+            target, chosen = load_recorded(run_id, state, log, profile)
+        except Exception as fault:  # Importing a user's module can raise anything.
+            from tailrace.engine.abandonment import abandon
+
+            with Runtime(chosen) as runtime:
+                abandon(runtime.log, run_id, fault)
+                say(f"Run {run_id} is {runtime.log.require(run_id).status}, without its code.")
+            return
     with tracing.as_the_environment_asks(), Runtime(chosen) as runtime:
         runtime.cancel(run_id, target)
         give_up = time.monotonic() + wait
