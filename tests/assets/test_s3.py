@@ -11,6 +11,7 @@ from servers import free_port, s3_client
 from tailrace.assets import Delivery, bind_sink, bind_source
 from tailrace.assets.s3 import bucket
 from tailrace.errors import PermanentError, TransientError
+from tailrace_contracts import ContractError
 
 pytestmark = pytest.mark.servers
 
@@ -154,3 +155,9 @@ def test_faults_say_whether_to_retry(asset):
         ids(asset("a.parquet", secret_access_key="wrong"))
     with pytest.raises(ConnectionError):
         ids(asset("a.parquet", endpoint_url=f"http://127.0.0.1:{free_port()}"))
+
+
+def test_an_object_that_cannot_be_read_is_named_by_its_key(asset, client, s3_bucket):
+    client.put_object(Bucket=s3_bucket, Key="in/a.parquet", Body=b"id\n1\n")
+    with pytest.raises(ContractError, match=f"s3://{s3_bucket}/in/a.parquet is not a Parquet"):
+        read(asset("in/"), Person)

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from orders_feed import FILES, FOLDER, TABLE, Feed, Order, drop, order
-from tailrace import Cursor, Extract, Load, Pipeline, Profile
+from tailrace import Cursor, Extract, Load, Pipeline, Profile, ValidationError
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has these.")
 LATIN1 = os.fsdecode(b"caf\xe9")
@@ -104,3 +104,9 @@ def test_a_sink_that_its_source_would_read_is_refused(store, cursor, read, writt
 def test_only_a_pipeline_without_a_cursor_may_append_to_the_asset_that_it_reads(asset):
     profile = Profile(assets={"in": {**asset, "write_mode": "append"}})
     assert [copying(it, "in").validate(profile).valid for it in (None, "at")] == [True, False]
+
+
+def test_a_sink_that_only_its_params_put_inside_the_source_is_refused():
+    profile = Profile(assets={"in": FOLDER, "out": {**FOLDER, "path": "{to}/"}})
+    with pytest.raises(ValidationError, match="what the last one wrote"):
+        copying(FILES).run(profile, params={"to": "inbox/done"})

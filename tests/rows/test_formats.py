@@ -266,3 +266,9 @@ def test_deep_nesting_rejects_its_row_and_brackets_in_text_do_not(bench, kind):
         lines = [f'{{"tags": {cell}}}' for cell in cells]
     checked = bench.read("\n".join(lines), Tagged, kind)
     assert (checked.valid.rows(), len(checked.codes)) == ([(["[" * 300],)], 1)
+
+
+def test_a_null_is_one_cell_whatever_stands_for_it(bench):
+    frame, nulls = pl.DataFrame({"id": [1, 2], "text": ["a", None]}), ('n,"a"',)
+    FORMATS["csv"](null_values=nulls).write(frame.lazy(), path := bench.folder / "nulls.csv")
+    assert bench.read(path, Note, "csv", null_values=nulls).valid.equals(frame)

@@ -14,6 +14,7 @@ from tailrace.assets.base import Delivery, Scan
 from tailrace.assets.formats import Format
 from tailrace.assets.layout import partition_path, partition_values
 from tailrace.assets.local.disk import adopt
+from tailrace_contracts import ContractError
 
 if TYPE_CHECKING:
     import polars as pl
@@ -47,7 +48,7 @@ class Codec(msgspec.Struct, frozen=True):
             if fold(name) in in_path
         }
         if not values:
-            return self.format.read(file, contract, scratch)._replace(file=origin)
+            return self._scan(file, origin, contract, scratch)
         # A format of records makes up every column of the contract, from its default if need be.
         columns = [
             replace(c, required=False, default=values[c.name], shape=replace(c.shape, strict=False))
@@ -55,7 +56,7 @@ class Codec(msgspec.Struct, frozen=True):
             else c
             for c in contract.columns
         ]
-        scan = self.format.read(file, replace(contract, columns=tuple(columns)), scratch)
+        scan = self._scan(file, origin, replace(contract, columns=tuple(columns)), scratch)
         present = {fold(name) for name in scan.frame.collect_schema()}
         added = [
             pl.lit(values[column.name], pl.String).alias(column.name)
@@ -63,7 +64,14 @@ class Codec(msgspec.Struct, frozen=True):
             if column.name in values
             and present.isdisjoint(fold(name) for name in (column.name, *column.aliases))
         ]
-        return scan._replace(frame=scan.frame.with_columns(added), file=origin)
+        return scan._replace(frame=scan.frame.with_columns(added))
+
+    def _scan(self, file: Path, origin: str, contract: Contract, scratch: Path) -> Scan:
+        try:
+            return self.format.read(file, contract, scratch)._replace(file=origin)
+        except ContractError as error:  # The file may be a copy, whose name tells nothing.
+            error.args = (str(error).replace(str(file), origin),)
+            raise
 
     def write(self, delivery: Delivery, file: Path) -> None:
         if delivery.file and delivery.file.suffix == self.suffix and file.suffix != ".gz":

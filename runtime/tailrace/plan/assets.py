@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tailrace.core.graph import Graph, Quarantine
+from tailrace.diagnostics import ValidationReport
 from tailrace.errors import ConfigurationError, with_article
 from tailrace.options import parse_options
 from tailrace.plan.model import Plan
@@ -71,6 +72,7 @@ def bind(plan: Plan, params: Mapping[str, Any]) -> Bound:
     if not plan.profile.assets:
         return Bound(plan.graph, {}, {})
     from tailrace.assets import bind_sink, bind_source
+    from tailrace.plan.feedback import feedback
 
     def options(name: str) -> dict[str, Any]:
         return revealed(name, plan.profile.assets[name], params)
@@ -88,6 +90,9 @@ def bind(plan: Plan, params: Mapping[str, Any]) -> Bound:
                 asset = sinks[step.asset] = bind_sink(step.asset, options(step.asset))
             step = replace(step, location=mask(asset.location))
         steps.append(step)
+    # Planning could not tell where params and secrets lead.
+    loops = feedback(plan.steps, sources.__getitem__, sinks.__getitem__)
+    ValidationReport(plan.id, [*loops]).raise_for_errors()
 
     taken = {step.location for step in steps}
     quarantines = {}

@@ -61,6 +61,8 @@ class Csv(Untyped, frozen=True, kw_only=True):
 
         separator = self.separator or self._separators[0]
         null = self.null_values[0] if self.null_values else ""
+        if not {*null}.isdisjoint(f'{separator}"\r\n'):
+            null = '"' + null.replace('"', '""') + '"'
         header, cells = spelt(frame, separator, self._notation(), escape=self.escape_formulas)
         options = {
             "separator": separator,
