@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tailrace.assets.base import Source, Subscription
 from tailrace.core.graph import Port
 from tailrace.diagnostics import Code, Diagnostic
-from tailrace.errors import suggest
+from tailrace.errors import suggest, with_article
 from tailrace.incremental.declarations import ColumnCursor, Cursor, FileCursor, Watermark
 from tailrace.plan.model import PlannedStep, Work
 from tailrace.plan.problems import Problem
@@ -82,7 +82,7 @@ def review(steps: Sequence[PlannedStep], works: Mapping[str, Work]) -> Iterator[
 def _check_cursor(cursor: object, contract: Contract, source: Source | None) -> None:
     if not isinstance(cursor, ColumnCursor | FileCursor):
         remedy = "Give a column's name, Cursor.column(...) or Cursor.files()."
-        raise _bad(f"`cursor` cannot be a {type(cursor).__name__}.", remedy)
+        raise _bad(f"`cursor` cannot be {with_article(type(cursor))}.", remedy)
     if source is None:
         raise _bad("A function asset cannot have a cursor.", "Bind it to a table or to files.")
     if isinstance(cursor, FileCursor):
@@ -95,7 +95,7 @@ def _check_cursor(cursor: object, contract: Contract, source: Source | None) -> 
     if cursor.look_back is not None and not isinstance(cursor.look_back, _DISTANCES[kind]):
         wanted = " or ".join(each.__name__ for each in _DISTANCES[kind])
         raise _bad(
-            f"`look_back` cannot be a {type(cursor.look_back).__name__}, since the column "
+            f"`look_back` cannot be {with_article(type(cursor.look_back))}, since the column "
             f"{cursor.name!r} is a {kind}.",
             f"Give a {wanted}." if wanted else "Remove it.",
         )
@@ -104,7 +104,7 @@ def _check_cursor(cursor: object, contract: Contract, source: Source | None) -> 
 def _check_watermark(watermark: object, contract: Contract, cursor: Cursor | None) -> None:
     if not isinstance(watermark, Watermark):
         remedy = "Write Watermark(COLUMN, allowed_lateness=timedelta(...))."
-        raise _bad(f"`watermark` cannot be a {type(watermark).__name__}.", remedy)
+        raise _bad(f"`watermark` cannot be {with_article(type(watermark))}.", remedy)
     if cursor is None:
         raise _bad("A watermark is kept with a cursor, and this extract has none.", "Give it one.")
     _ordered_column(contract, watermark.column, "The watermark", ["datetime"])

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import polars as pl
 
 from tailrace.assets.base import Scan
-from tailrace.errors import ConfigurationError, suggest
+from tailrace.errors import ConfigurationError, suggest, with_article
 from tailrace.extras import require
 from tailrace.rows.records import from_records, to_records
 from tailrace_contracts import Contract, ContractError, Data
@@ -52,7 +52,7 @@ def from_engine(value: Any, contract: Contract, *, session: dict[str, object]) -
     if scan := _scan_of(value, contract):
         return [scan]
     if not isinstance(value, Iterable) or isinstance(value, str | bytes | Mapping | Data):
-        given = "None" if value is None else f"a {type(value).__name__}"
+        given = with_article(type(value))
         raise ContractError(
             f"Rows of {contract.name} were expected, but {given} was returned. "
             "Return a frame, or an iterable of records or dicts."

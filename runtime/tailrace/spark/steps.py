@@ -25,7 +25,7 @@ from tailrace.engine.attempts import Fields
 from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.row_steps import by_output, gates_of, owner_of
 from tailrace.engine.threads import in_background
-from tailrace.errors import ConfigurationError
+from tailrace.errors import ConfigurationError, with_article
 from tailrace.plan.blueprint import Feed
 from tailrace.plan.model import RowWork
 from tailrace.rows import wording
@@ -173,7 +173,7 @@ class _Job:
     def _check(self, name: str, frame: object) -> Rows:
         contract, owner = self._work.outputs[name], owner_of(self._activity, name)
         if not isinstance(frame, DataFrame):
-            given = "None" if frame is None else f"a {type(frame).__name__}"
+            given = with_article(type(frame))
             raise ContractError(
                 f"Rows of {contract.name} were expected, but {given} was returned. A pyspark "
                 "implementation returns a Spark DataFrame."

@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tailrace.assets.base import Source, Subscription
-from tailrace.errors import ConfigurationError
+from tailrace.errors import ConfigurationError, with_article
 from tailrace.incremental.marks import Mark
 from tailrace.incremental.readers import Haul, Reader, Size
 from tailrace.options import parse_options
@@ -39,7 +39,7 @@ def source(given: Mapping[str, object], where: str) -> Source:
     if not (isinstance(records, AsyncIterable) or callable(records)):
         raise ConfigurationError(
             f"{where}: 'records' must be an async iterator, or a function that gives one. This "
-            f"is a {type(records).__name__}."
+            f"is {with_article(type(records))}."
         )
     return IteratorSource(records, where)
 
