@@ -280,7 +280,7 @@ def test_many_rows_log_about_as_much_as_few():
     ("source", "options", "words"),
     [
         (TABLE, {"cursor": "idd"}, "Did you mean 'id'"),
-        (TABLE, {"cursor": 5}, "cannot be a int"),
+        (TABLE, {"cursor": 5}, "cannot be an int"),
         (TABLE, {"cursor": FILES}, "needs an asset of files"),
         (TABLE, {"cursor": Cursor.column("at", key="id", look_back=5)}, "Give a timedelta"),
         (TABLE, {"cursor": "id", "reuse": True}, "cannot have `reuse`"),
