@@ -11,7 +11,7 @@ from typing import IO, cast
 from tailrace.assets.formats.base import open_bytes
 from tailrace_contracts import ContractError
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 7 << 20  # Smaller ones cost more time. From 8 MiB, memory creeps up on long files.
 MAX_ROW_BYTES = 16 << 20
 # The rest are too like one another to be told apart for sure, so they must be declared.
 _UNDECLARED = (
