@@ -9,7 +9,7 @@ from tailrace.core.evolve import evolve
 from tailrace.core.replay import replay
 from tailrace.core.state import State
 from tailrace.engine.clock import CLOCK
-from tailrace.engine.recorded import origin_of
+from tailrace.engine.recorded import events_of, origin_in
 from tailrace.engine.request import ASKED_TO_CANCEL
 from tailrace.errors import RunRefused
 from tailrace.log import Log
@@ -23,14 +23,14 @@ def abandon(log: Log, run_id: str, fault: BaseException) -> None:
     """`fault` is why there is no code. Nothing is recorded unless the run can end without it."""
     log.claim(run_id)
     try:
-        origin = origin_of(log, run_id)
-        state, now = replay(log.read(run_id)), CLOCK.get().now()
+        recorded = events_of(log, run_id)
+        state, now = replay(recorded), CLOCK.get().now()
         if state.status is not None:  # Another process has finished it meanwhile.
             return
         events: list[e.Event] = []
         # With no code to hold its work against, it must not succeed or move a cursor.
         event: e.Event = stamps.run_resumed(
-            state, now, origin=origin, cancel=ASKED_TO_CANCEL, outdated=True
+            state, now, origin=origin_in(recorded), cancel=ASKED_TO_CANCEL, outdated=True
         )
         while True:
             evolve(state, event)

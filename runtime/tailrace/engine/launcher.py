@@ -147,5 +147,4 @@ def _claim(admission: Admission, value: Any, cancel: str | None) -> Run | Remain
 
 
 def _result_of(run: Run) -> RunResult[Any]:
-    state, folder = run.state, run.checkpoints.state_folder
-    return RunResult(state.run_id, state.graph.pipeline.id, state, run.events, folder, run.unheeded)
+    return RunResult.of(run.state, run.events, run.checkpoints.state_folder, run.unheeded)

@@ -15,11 +15,19 @@ from tailrace.garbage import collected_afterwards
 from tailrace.log import Log, codec
 
 
-def origin_of(log: Log, run_id: str) -> Origin:
-    """Where the code was when the run last started or resumed."""
+def events_of(log: Log, run_id: str) -> list[Event]:
     if log.require(run_id).remains is not None:
         raise RunRefused(f"Run {run_id!r} has finished and been pruned. Only its outcome is left.")
-    openings = (each for each in log.read(run_id) if isinstance(each, RunStarted | RunResumed))
+    return log.read(run_id)
+
+
+def origin_of(log: Log, run_id: str) -> Origin:
+    return origin_in(events_of(log, run_id))
+
+
+def origin_in(events: Sequence[Event]) -> Origin:
+    """Where the code was when the run last started or resumed."""
+    openings = (each for each in events if isinstance(each, RunStarted | RunResumed))
     origins = [opening.origin for opening in openings]
     return next((origin for origin in reversed(origins) if origin.target), origins[-1])
 

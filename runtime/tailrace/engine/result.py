@@ -44,8 +44,10 @@ class RunResult(Findings, Generic[T]):
         self._outcome, self._unheeded = outcome, unheeded
 
     @classmethod
-    def of(cls, state: State, events: Sequence[e.Event], folder: Path) -> RunResult[T]:
-        return cls(state.run_id, state.graph.pipeline.id, state, events, folder)
+    def of(
+        cls, state: State, events: Sequence[e.Event], folder: Path, unheeded: Sequence[str] = ()
+    ) -> RunResult[T]:
+        return cls(state.run_id, state.graph.pipeline.id, state, events, folder, unheeded)
 
     @property
     def success(self) -> bool:

@@ -93,7 +93,8 @@ class FileReader(Reader):
         scans, batch = [], tuple(new[name] for name in chosen)
         ready = None if salvaging else self._ahead.take(batch, scratch)
         for position, name in enumerate(chosen):
-            file, source = new[name], self._source.partition(new[name].partition)
+            file = new[name]
+            source = self._source.partition(file.partition)
             files[name] = file.stamp, ready.digests[file] if ready else source.digest()
             folder, is_readable = scratch / str(position), True
             if salvaging:
@@ -104,7 +105,7 @@ class FileReader(Reader):
             vacated.discard(name)
             if not is_readable or files[name][1] == _OF_NO_BYTES:
                 vacated.add(name)
-                files[name] = new[name].stamp, _UNLOADED
+                files[name] = file.stamp, _UNLOADED
 
         def mark_after(valid: object) -> Mark:
             self._missed.clear()

@@ -96,11 +96,12 @@ class TextFile:
 
     def _undeclared_encoding(self, block: bytes) -> str | None:
         # By one line, or a damaged byte further down would make it all cp1252.
-        if not _is_wide(block) and _is_utf8(next(_beyond_ascii(block))):
+        first = None if _is_wide(block) else next(_beyond_ascii(block))
+        if first and _is_utf8(first):
             return "utf-8"
         import chardet
 
-        sample = self._sample(block)
+        sample = self._sample(block, first) if first else block
         # It knows languages by their letters, and would take "£5" alone for Polish.
         rivals = _LOOK_ALIKES if _LETTER.search(sample) else ()
         guess = chardet.detect(sample, include_encodings=_UNDECLARED + rivals, compat_names=False)
@@ -114,11 +115,8 @@ class TextFile:
             "asset's encoding option to the one it was saved in."
         )
 
-    def _sample(self, block: bytes) -> bytes:
+    def _sample(self, block: bytes, first: bytes) -> bytes:
         """The lines that show the encoding. Those in plain ASCII would drown them out."""
-        if _is_wide(block):
-            return block
-        first = next(_beyond_ascii(block))
         with open_bytes(self.path) as file:
             blocks = iter(lambda: _read_block(file, BLOCK_BYTES), b"")
             lines = islice((it for block in blocks for it in _beyond_ascii(block)), _SAMPLE_LINES)
