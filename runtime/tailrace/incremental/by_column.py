@@ -3,50 +3,42 @@
 Below the mark's floor, every row counts as loaded. From there on, the mark has a digest of each
 row that is. So rows that share the last value, or that come late, are told apart one by one. A
 source may leave out what is below the floor, but the choice is made here, on the contract's types.
-
-A reject's digest is of its raw cells, so that it is a new row once it has been corrected.
 """
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
-from hashlib import blake2b
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-import msgspec
 import polars as pl
 from msgspec.structs import replace
 
 from tailrace.assets.base import Scan, Source
 from tailrace.errors import PermanentError
+from tailrace.incremental import cut_rows
 from tailrace.incremental.declarations import ColumnCursor
-from tailrace.incremental.last_lines import Writers, checksum
-from tailrace.incremental.marks import LastLine, Mark
+from tailrace.incremental.digests import REJECT, VALUE, digests_to_keep, raw_digests, typed_digests
+from tailrace.incremental.last_lines import Writers
+from tailrace.incremental.marks import Mark
 from tailrace.incremental.readers import Haul, Reader, Size
 from tailrace.incremental.snapshots import (
     PLACE,
     Snapshot,
+    as_places,
     has_files,
     height,
-    notice,
+    is_at,
     picked,
     snapshot,
 )
-from tailrace.rows.reserved import FAULT, PREFIX, ROW
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract
 
-_REJECT = "!"  # Begins the digest of one.
-_VALUE = f"{PREFIX}value"
-_CUT_SHORT = (
-    "this row was loaded once before its line was complete, and is now loaded whole (remove the "
-    "earlier one from the sinks, and raise the cursor's settle_seconds)"
-)
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "int": int,
     "float": float,
@@ -92,7 +84,8 @@ class ColumnReader(Reader):
         while self._is_settling() and time.monotonic() < deadline:
             time.sleep(0.05)
         found = self._search(mark, size and size.rows, scratch, salvaging=size is not None)
-        scans = [*picked(found.read.scans, found.fresh), *self._retractions(mark, found)]
+        notices = cut_rows.retractions(mark, found.read, found.grown, self._contract)
+        scans = [*picked(found.read.scans, found.fresh), *notices]
         return Haul(scans, partial(self._mark_after, mark, found))
 
     def _is_spent(self, mark: Mark, version: str) -> bool:
@@ -124,43 +117,24 @@ class ColumnReader(Reader):
             if len(fresh) or not (narrowed and asked) or height(values) < asked:
                 break
             asked *= 2  # Old rows that the source could not rule out have filled the answer.
-        grown = self._grown(mark, read)
+        grown = cut_rows.grown(mark, read)
         if limit and len(fresh) > limit and not grown:  # Those might pass the rows left over.
-            fresh = fresh.sort(_VALUE, maintain_order=True).head(limit)
-        places = [fresh[PLACE], _places(grown.values()), *self._missed(mark, read, values)]
+            fresh = fresh.sort(VALUE, maintain_order=True).head(limit)
+        places = [fresh[PLACE], as_places(grown.values()), *self._missed(mark, read, values)]
         return _Found(read, values, pl.concat(places).unique().sort(), grown)
 
     def _beyond(self, mark: Mark, read: Snapshot, values: pl.LazyFrame) -> pl.DataFrame:
         window = from_floor(values, self._parse(mark.floor))
         loaded = self._loaded(mark, read.scans, window)
-        return window.select(PLACE, _VALUE).filter(~_is_at(loaded)).collect()
+        return window.select(PLACE, VALUE).filter(~is_at(loaded)).collect()
 
     def _missed(self, mark: Mark, read: Snapshot, values: pl.LazyFrame) -> Iterator[pl.Series]:
         """The rows that were new when their file could not be read, wherever the cursor is now."""
         for file, then in mark.unread.items():
             if mark.floor is not None and (places := read.places.get(file)):
-                is_passed = pl.col(_VALUE) < self._parse(mark.floor)
+                is_passed = pl.col(VALUE) < self._parse(mark.floor)
                 own = values.filter(pl.col(PLACE).is_between(places[0], places[-1]), is_passed)
                 yield self._beyond(replace(then, former=mark.former), read, own)[PLACE]
-
-    def _grown(self, mark: Mark, read: Snapshot) -> dict[str, int]:
-        """By file, the place of a row that was taken before its line was complete."""
-        places = {
-            file: read.places[file][line.index]
-            for file, line in _still_there(mark).items()
-            if line.index < len(read.places.get(file, ()))
-            and (file not in read.unended or read.unended[file].size != line.size)
-        }
-        cells = _raw_digests(read.scans, [*places.values()])
-        return {file: at for file, at in places.items() if cells[at] != mark.last_lines[file].cells}
-
-    def _retractions(self, mark: Mark, found: _Found) -> Iterator[Scan]:
-        """What has been published cannot be taken back, so a reject tells of it."""
-        for file, place in found.grown.items():
-            if not mark.last_lines[file].digest.startswith(_REJECT):
-                scans = picked(found.read.scans, _places([place]))
-                row = pl.concat(it.frame.select(pl.col(ROW).cast(pl.Int64)) for it in scans)
-                yield notice(file, _CUT_SHORT, self._contract, row.collect().item())
 
     def _refuse_other_query(self, mark: Mark) -> None:
         # `--follow` leaves a mark with no source.
@@ -175,7 +149,7 @@ class ColumnReader(Reader):
         return self._identified(Verdicts(scans, self._contract).values(), identity)
 
     def _identified(self, rows: pl.LazyFrame, identity: tuple[str, ...]) -> pl.LazyFrame:
-        value = self._comparable().alias(_VALUE)
+        value = self._comparable().alias(VALUE)
         return rows.with_row_index(PLACE).select(PLACE, *map(pl.col, identity), value)
 
     def _comparable(self) -> pl.Expr:
@@ -189,36 +163,36 @@ class ColumnReader(Reader):
         places = []
         if mark.seen:
             unmatched = Counter(digest for digests in mark.seen.values() for digest in digests)
-            suspect = pl.col(_VALUE).is_null()
+            suspect = pl.col(VALUE).is_null()
             if values := [self._parse(text) for text in mark.seen if text]:
-                suspect |= pl.col(_VALUE) <= max(values)
+                suspect |= pl.col(VALUE) <= max(values)
             elif self._column.shape.kind == "str":
-                suspect |= pl.col(_VALUE) == ""
-            suspects = [*_digests(window.filter(suspect))]
-            has_rejects = any(digest.startswith(_REJECT) for digest in unmatched)
-            raw = _raw_digests(scans, [place for place, _, _ in suspects if has_rejects])
+                suspect |= pl.col(VALUE) == ""
+            suspects = [*typed_digests(window.filter(suspect))]
+            has_rejects = any(digest.startswith(REJECT) for digest in unmatched)
+            raw = raw_digests(scans, [place for place, _, _ in suspects if has_rejects])
             for place, _, typed in suspects:
                 digest = raw[place] if has_rejects and unmatched[raw[place]] else typed
                 if unmatched[digest]:
                     unmatched[digest] -= 1
                     places.append(place)
             if former := self._identifying(mark).former:
-                rest = _places({place for place, _, _ in suspects} - {*places})
-                for place, _, digest in _digests(self._typed(scans, former).filter(_is_at(rest))):
+                is_left = is_at({place for place, _, _ in suspects} - {*places})
+                for place, _, digest in typed_digests(self._typed(scans, former).filter(is_left)):
                     if unmatched[digest]:
                         unmatched[digest] -= 1
                         places.append(place)
-        return _places(places)
+        return as_places(places)
 
     def _mark_after(self, mark: Mark, found: _Found, valid: pl.LazyFrame) -> Mark:
         mark = self._identifying(mark)
         read, identity = found.read, mark.identity
-        taken, valid = found.values.filter(_is_at(found.fresh)), self._identified(valid, identity)
+        taken, valid = found.values.filter(is_at(found.fresh)), self._identified(valid, identity)
         # Only valid rows count: a reject with a wild value must not make later rows look old.
-        high = valid.select(pl.col(_VALUE).max()).collect().item()
+        high = valid.select(pl.col(VALUE).max()).collect().item()
         if not found.grown:
             high = _latest(self._parse(mark.value), high)
-        new_lines, doubted = _last_lines(found, taken, valid)
+        new_lines, doubted = cut_rows.new_notes(read, taken, valid)
         floor = self._floor_after(mark, found, valid, doubted)
         seen = {
             text: [*digests]
@@ -227,14 +201,9 @@ class ColumnReader(Reader):
         }
         for cut_short in (mark.last_lines[file].digest for file in found.grown):
             next((it for it in seen.values() if cut_short in it), [cut_short]).remove(cut_short)
-        kept = _digests_to_keep(read.scans, from_floor(taken, floor), from_floor(valid, floor))
+        kept = digests_to_keep(read.scans, from_floor(taken, floor), from_floor(valid, floor))
         for _, value, digest in kept:
             seen.setdefault(_text(value) or "", []).append(digest)
-        old_lines = {
-            file: line
-            for file, line in _still_there(mark).items()
-            if file not in found.grown and read.may_grow(file, line.index)
-        }
         then = Mark(floor=mark.floor, seen=mark.seen)
         unread = {file: mark.unread.get(file, then) for file in read.unread}
         if mark.former and not unread and _is_past(floor, self._parse(mark.former_until)):
@@ -245,7 +214,7 @@ class ColumnReader(Reader):
             floor=_text(floor),
             seen=seen,
             selection=self._source.selection(),
-            last_lines=old_lines | new_lines,
+            last_lines=cut_rows.open_notes(mark, read, found.grown) | new_lines,
             unread=unread,
         )
 
@@ -254,15 +223,15 @@ class ColumnReader(Reader):
     ) -> Any:
         """`doubted` are the values of lines that may be cut short, and so may be too high."""
         floor, read = self._parse(mark.floor), found.read
-        top = valid.select(pl.col(_VALUE).drop_nulls().top_k(len(doubted) + 1)).collect()
+        top = valid.select(pl.col(VALUE).drop_nulls().top_k(len(doubted) + 1)).collect()
         sure = Counter(top.to_series()) - Counter(doubted)
         high = _latest(*sure)
         if doubted and mark.value is not None and not found.grown:  # Earlier doubts are over.
             high = _latest(high, min(self._parse(mark.value), max(doubted)))
         # The cursor must not pass a line that is held back, which follows the one before it.
         for file in read.withheld - read.unread:
-            before = found.values.filter(_is_at(_places(read.places.get(file, ())[-1:])))
-            bound = before.select(pl.col(_VALUE).max()).collect().item()
+            before = found.values.filter(is_at(read.places.get(file, ())[-1:]))
+            bound = before.select(pl.col(VALUE).max()).collect().item()
             high = None if high is None or bound is None else min(high, bound)
         return floor if high is None else _latest(floor, self._looking_back(high))
 
@@ -291,76 +260,9 @@ class ColumnReader(Reader):
         return None if text is None else _PARSERS[self._column.shape.kind](text)
 
 
-def _places(places: Iterable[int]) -> pl.Series:
-    return pl.Series(PLACE, [*places], dtype=pl.get_index_type())
-
-
-def _is_at(places: pl.Series) -> pl.Expr:
-    return pl.col(PLACE).is_in(places.implode())
-
-
 def from_floor(values: pl.LazyFrame, floor: Any) -> pl.LazyFrame:
-    value = pl.col(_VALUE)
+    value = pl.col(VALUE)
     return values if floor is None else values.filter(value.is_null() | (value >= floor))
-
-
-def _still_there(mark: Mark) -> dict[str, LastLine]:
-    lines = mark.last_lines.items()
-    return {file: line for file, line in lines if checksum(file, line.size) == line.checksum}
-
-
-def _last_lines(
-    found: _Found, taken: pl.LazyFrame, valid: pl.LazyFrame
-) -> tuple[dict[str, LastLine], list[Any]]:
-    """Those that are taken with no line end, and the values of the valid ones."""
-    read, lines, values = found.read, {}, []
-    files = {places[-1]: file for file in read.unended if (places := read.places.get(file))}
-    if not files:
-        return {}, []
-    last = taken.filter(_is_at(_places(files))).collect()
-    alike = valid.filter(pl.col(_VALUE).is_in(last[_VALUE].implode()))
-    cells = _raw_digests(read.scans, last[PLACE].to_list())
-    for place, value, digest in _digests_to_keep(read.scans, last.lazy(), alike):
-        file = files[place]
-        size, index = read.unended[file].size, len(read.places[file]) - 1
-        lines[file] = LastLine(size, checksum(file, size), index, cells[place], digest)
-        values += [] if digest.startswith(_REJECT) else [value]
-    return lines, values
-
-
-def _digests(values: pl.LazyFrame) -> Iterator[tuple[int, Any, str]]:
-    """Each row's place, value and digest. polars' own hashes change with its version."""
-    for place, *cells in values.collect().iter_rows():
-        yield place, cells[-1], _digest(cells)
-
-
-def _digests_to_keep(
-    scans: list[Scan], taken: pl.LazyFrame, valid: pl.LazyFrame
-) -> Iterator[tuple[int, Any, str]]:
-    """Like `_digests`, but those of the rows that did not prove valid are of their raw cells."""
-    unmatched, rejects = Counter(digest for _, _, digest in _digests(valid)), {}
-    for place, value, digest in _digests(taken):
-        if unmatched[digest]:
-            unmatched[digest] -= 1
-            yield place, value, digest
-        else:
-            rejects[place] = value
-    for place, digest in _raw_digests(scans, [*rejects]).items():
-        yield place, rejects[place], digest
-
-
-def _raw_digests(scans: list[Scan], places: list[int]) -> dict[int, str]:
-    if not places:
-        return {}
-    rows_at = picked(scans, _places(places))
-    frames = (scan.frame.drop(ROW, FAULT, strict=False).collect() for scan in rows_at)
-    rows = (row for frame in frames for row in frame.iter_rows(named=True))
-    cells = (sorted((k, str(cell)) for k, cell in row.items() if cell is not None) for row in rows)
-    return {place: _REJECT + _digest(it) for place, it in zip(sorted(places), cells, strict=True)}
-
-
-def _digest(cells: object) -> str:
-    return blake2b(msgspec.json.encode(cells), digest_size=8).hexdigest()
 
 
 def _is_past(floor: Any, value: Any) -> bool:

@@ -20,7 +20,7 @@ from tailrace.incremental.declarations import ColumnCursor, FileCursor
 from tailrace.incremental.holds import FirstReading
 from tailrace.incremental.marks import Mark
 from tailrace.incremental.readers import Haul, Reader, Size
-from tailrace.incremental.snapshots import PLACE
+from tailrace.incremental.snapshots import PLACE, is_at
 from tailrace.plan.model import RowWork
 from tailrace_contracts import Contract
 
@@ -68,7 +68,7 @@ class _ColumnRereader(ColumnReader):
 
     def _loaded(self, mark: Mark, scans: list[Scan], window: pl.LazyFrame) -> pl.Series:
         top = from_floor(window, self._parse(self._until.floor))
-        is_newer = ~pl.col(PLACE).is_in(super()._loaded(self._until, scans, top).implode())
+        is_newer = ~is_at(super()._loaded(self._until, scans, top))
         newer = top.filter(is_newer).select(PLACE).collect().to_series()
         return pl.concat([super()._loaded(mark, scans, window), newer])
 

@@ -1,7 +1,7 @@
 """One reading of a source, which gives the same rows each time although a file may grow."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract, ContractError
 
 PLACE = f"{PREFIX}place"  # Of a row among all the scans, from 0.
+Places = pl.Series | Collection[int]
 
 
 @dataclass(frozen=True)
@@ -88,14 +89,23 @@ def has_files(source: Source) -> bool:
     return type(source).files is not Source.files
 
 
-def picked(scans: Sequence[Scan], places: pl.Series) -> Iterator[Scan]:
+def as_places(places: Places) -> pl.Series:
+    if isinstance(places, pl.Series):
+        return places
+    return pl.Series(PLACE, [*places], dtype=pl.get_index_type())
+
+
+def is_at(places: Places) -> pl.Expr:
+    return pl.col(PLACE).is_in(as_places(places).implode())
+
+
+def picked(scans: Sequence[Scan], places: Places) -> Iterator[Scan]:
     """The rows at some places in the scans, each still with its row number."""
-    start = 0
+    start, wanted = 0, is_at(places)
     for scan in scans:
         frame = scan.frame
         if ROW not in frame.collect_schema():
             frame = frame.with_row_index(ROW, scan.first_row)
-        wanted = pl.col(PLACE).is_in(places.implode())
         yield scan._replace(frame=frame.with_row_index(PLACE, start).filter(wanted).drop(PLACE))
         start += height(frame) if len(scans) > 1 else 0
 
