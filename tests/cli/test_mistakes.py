@@ -1,6 +1,7 @@
 """Bad input gets what, where and what to do, and no traceback from our internals."""
 
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
@@ -99,3 +100,43 @@ def test_validate_lists_every_problem_and_plan_every_step(tailrace, customers):
     problems = tailrace.json("validate", "pipeline.py", status=2)
     assert {problem["step_id"] for problem in problems} == {"normalized", "curated"}
     assert not Path(".tailrace").exists()
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me:{}@127.0.0.1:1/db",
+        "postgresql://me:a/b {}@127.0.0.1:1/db",
+        "postgresql://127.0.0.1:1/db?password={}&user=me",
+    ],
+)
+@pytest.mark.parametrize(
+    "command",
+    [
+        "runs URL",
+        "URL",
+        "--logURL runs",
+        "runs --since URL",
+        "run URL",
+        "run jobs.py --param URL --input URL",
+        "run jobs.py --state URL",
+    ],
+)
+def test_a_mistyped_command_does_not_show_the_password_of_a_log(tailrace, command, url):
+    password = uuid4().hex  # One that has been masked once stays so in this process.
+    words = (word.replace("URL", url.format(password)) for word in command.split())
+    assert password not in tailrace(*words, status=2).output
+    assert not [*Path().glob("postgresql*")]
+
+
+def test_a_command_that_a_message_suggests_finds_the_same_log(tailrace):
+    state = f"--state {Path('elsewhere').absolute()}"
+    process = tailrace.start_held("jan", *state.split())
+    said = tailrace("resume", "jan", *state.split(), status=2).output
+    assert f"`tailrace cancel jan {state}`" in said
+
+    Path("declined").touch()
+    Path("hold").unlink()
+    process.wait()
+    said = tailrace("resume", "jan", *state.split(), status=1).output
+    assert f"`tailrace resume jan --rerun charge {state}`" in said

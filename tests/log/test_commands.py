@@ -102,7 +102,9 @@ def test_a_killed_stream_goes_on_and_its_cursor_is_listed_and_reset(tailrace, po
     with subprocess.Popen(command) as process:
         try:
             eventually(Path("written").exists)
-            assert "running already" in tailrace("stream feed.py --until-idle", status=2)
+            refusal = tailrace("stream feed.py --until-idle", status=2)
+            assert "running already" in refusal
+            assert "--log URL`" in refusal
         finally:
             process.kill()
 

@@ -2,30 +2,47 @@
 
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import TextIOWrapper
 from typing import Any
 
 import click
 
 from tailrace.cli import checking, compiling, documents, reading, repeating, running, starter
-from tailrace.cli.output import say
+from tailrace.cli.options import options_to_find_log
+from tailrace.cli.output import say, with_options
+
+_TYPED = "tailrace.typed"
 
 
 class _Commands(click.Group):
-    def invoke(self, context: click.Context) -> Any:
-        try:
-            return super().invoke(context)
-        except KeyboardInterrupt:
-            sys.exit(128 + signal.SIGINT)
-        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
-            raise
-        except (Exception, SystemExit) as error:
-            from tailrace.cli.mistakes import explain
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        context.meta[_TYPED] = [*args]
+        with _mistakes_explained(context):
+            return super().parse_args(context, args)
 
-            if (explanation := explain(error)) is None:
-                raise
-            say(explanation, error=True)
-            sys.exit(2)
+    def invoke(self, context: click.Context) -> Any:
+        with _mistakes_explained(context):
+            return super().invoke(context)
+
+
+@contextmanager
+def _mistakes_explained(context: click.Context) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except (click.exceptions.Exit, click.Abort, BrokenPipeError):
+        raise
+    except (Exception, SystemExit) as error:
+        from tailrace.cli.mistakes import explain, learn_passwords
+
+        learn_passwords(context.meta[_TYPED])
+        if (explanation := explain(error)) is None:
+            raise
+        say(with_options(explanation, options_to_find_log()), error=True)
+        sys.exit(2)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,13 +1,31 @@
 """Tells users' mistakes, which get a message, from our own bugs, which keep their traceback."""
 
+import re
+from collections.abc import Iterable
+from io import StringIO
 from traceback import format_exception_only
 from types import TracebackType
 
+import click
+
 from tailrace.errors import TailraceError
 from tailrace.packages import OURS, package_of
+from tailrace.secrets import learn_secrets
+
+# Wider than a URL allows, since a URL that is being quoted back may well be malformed.
+_PASSWORD = re.compile(r":/+[^:/@]*:(.+)@|password=([^&\s]+)")
+
+
+def learn_passwords(typed: Iterable[str]) -> None:
+    """A message may quote any word of the command, such as a URL that has lost its `--log`."""
+    found = (each for word in typed for either in _PASSWORD.findall(word) for each in either)
+    learn_secrets({"passwords": [*found]})
 
 
 def explain(error: BaseException) -> str | None:
+    if isinstance(error, click.ClickException):
+        error.show(shown := StringIO())
+        return shown.getvalue().rstrip()
     importing = _from_users_module(error.__traceback__)
     if isinstance(error, SyntaxError) and error.filename:
         return "".join(format_exception_only(error)).rstrip()

@@ -22,9 +22,21 @@ POLL_SECONDS = 0.1
 TARGET_HELP = (
     "TARGET is FILE.py:NAME, MODULE:NAME or a YAML spec. NAME can be left out if there is only one."
 )
+_TO_FIND_LOG = "tailrace.to_find_log"
+
+
+def _folder(text: str) -> str:
+    """A URL would become the name of a new folder, with its password."""
+    if "://" in text:
+        raise click.BadParameter("It takes a folder. The URL of a log goes in --log.")
+    return text
+
 
 state_option = click.option(
-    "--state", metavar="DIR", help="The state folder. [default: $TAILRACE_STATE, or .tailrace]"
+    "--state",
+    metavar="DIR",
+    type=_folder,
+    help="The state folder. [default: $TAILRACE_STATE, or .tailrace]",
 )
 log_option = click.option(
     "--log",
@@ -87,7 +99,9 @@ def load(
 
     loaded = loading.load_target(target)
     chosen = loading.load_profile(profile) if profile else loading.profile_beside(target)
-    return loaded, chosen.stored_in(state, log) if state or log else chosen
+    chosen = chosen.stored_in(state, log) if state or log else chosen
+    _note_log(chosen)
+    return loaded, chosen
 
 
 def load_recorded(
@@ -113,17 +127,21 @@ def opened_log(state: str | None, log: str | None = None) -> Iterator[tuple[Log,
     from tailrace.log import open_log
     from tailrace.profile import Profile
 
-    profile = Profile(state=state, log=log)
+    _note_log(profile := Profile(state=state, log=log))
     with closing(open_log(profile, read_only=True)) as opened:
         yield opened, profile.state
 
 
-def options_to_find(folder: Path, log: object) -> list[str]:
-    """What a later command, typed in this folder, needs in order to find the same log."""
+def options_to_find_log() -> list[str]:
+    """What a later command, typed where this one was, needs in order to find the same log."""
+    return [*click.get_current_context().meta.get(_TO_FIND_LOG, ())]
+
+
+def _note_log(profile: Profile) -> None:
     from tailrace.profile import state_folder
 
-    words = [] if folder == state_folder() else ["--state", quote(str(folder))]
-    if log and log != os.environ.get("TAILRACE_LOG"):
+    words = [] if profile.state == state_folder() else ["--state", quote(str(profile.state))]
+    if profile.log and profile.log != os.environ.get("TAILRACE_LOG"):
         # A URL may hold a password, in more places than masking knows of.
         words += ("--log", "URL")
-    return words
+    click.get_current_context().meta[_TO_FIND_LOG] = words

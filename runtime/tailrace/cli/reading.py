@@ -21,7 +21,6 @@ from tailrace.cli.options import (
     log_option,
     moment,
     opened_log,
-    options_to_find,
     recorded_profile_option,
     state_option,
 )
@@ -103,7 +102,7 @@ def show(run_id: str | None, as_json: bool, state: str | None, log: str | None) 
         run_id = _record(opened, run_id).run_id
         result = from_log(opened, run_id, folder)
         status = _status(opened, result)
-    tell(result, status, options_to_find(folder, log), as_json=as_json, in_full=True)
+    tell(result, status, as_json=as_json, in_full=True)
 
 
 @click.command()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
 from shlex import quote
 from typing import TYPE_CHECKING, Any
 
@@ -16,13 +15,13 @@ from tailrace.cli.options import (
     load,
     log_option,
     opened_log,
-    options_to_find,
+    options_to_find_log,
     param_option,
     profile_option,
     quiet_option,
     state_option,
 )
-from tailrace.cli.output import say, say_json, users_output
+from tailrace.cli.output import say, say_json, users_output, with_options
 from tailrace.wording import columns, counted
 
 if TYPE_CHECKING:
@@ -83,7 +82,7 @@ def backfill(
     if as_json:
         say_json(result.partitions)
     else:
-        _tell_failure(result.first_failure, options_to_find(chosen.state, chosen.log))
+        _tell_failure(result.first_failure)
         words = {"done": "had succeeded already", "pending": "not started"}
         counts = Counter(words.get(it.status, it.status) for it in result.partitions)
         tally = ", ".join(f"{count:,} {what}" for what, count in counts.items())
@@ -150,7 +149,7 @@ def stream(
         if not result.success:
             last = result.last_batch
             failed = last if last and last.status == "failed" else result.query
-            _tell_failure(failed, options_to_find(chosen.state, chosen.log))
+            _tell_failure(failed)
             say("The stream failed. The same command goes on from there.")
     sys.exit(0 if result.success else 1)
 
@@ -220,11 +219,12 @@ def _ranges(params: dict[str, str]) -> dict[str, str]:
     return ranges or dict(numeric[:1])
 
 
-def _tell_failure(result: RunResult[Any] | None, options: Sequence[str]) -> None:
+def _tell_failure(result: RunResult[Any] | None) -> None:
     from tailrace.export.summary import summarize
 
     if result:
-        say(summarize(result, result.status, in_full=False))
+        options = options_to_find_log()
+        say(with_options(summarize(result, result.status, in_full=False), options))
         say(f"\nFor more: {' '.join(['tailrace show', quote(result.run_id), *options])}")
 
 

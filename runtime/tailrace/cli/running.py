@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -19,7 +19,6 @@ from tailrace.cli.options import (
     log_option,
     moment,
     opened_log,
-    options_to_find,
     param_option,
     profile_option,
     quiet_option,
@@ -103,7 +102,6 @@ def run(
     _work(
         chosen,
         lambda runtime: runtime.run(loaded, given, raise_on_failure=False, **options),
-        options_to_find(chosen.state, chosen.log),
         quiet=quiet,
         as_json=as_json,
     )
@@ -127,15 +125,11 @@ def resume(
     Its code is imported as it is now, in the folder where it last ran. Steps that succeeded and
     have not changed do not run again.
     """
-    from tailrace.profile import state_folder
-
-    options = options_to_find(state_folder(state), log)
     with users_output(as_json):
         target, chosen = load_recorded(run_id, state, log, profile)
     _work(
         chosen,
         lambda runtime: runtime.resume(run_id, target, raise_on_failure=False, **decisions),
-        options,
         quiet=quiet,
         as_json=as_json,
     )
@@ -163,6 +157,7 @@ def cancel(
     with no callback left to call can be cancelled even if that code is broken or gone.
     """
     from tailrace import Profile, Runtime
+    from tailrace.engine.abandonment import Unloadable
 
     with opened_log(state, log) as (opened, _):
         is_orphan = opened.require(run_id).status == "interrupted"
@@ -171,12 +166,7 @@ def cancel(
         try:
             target, chosen = load_recorded(run_id, state, log, profile)
         except Exception as fault:  # Importing a user's module can raise anything.
-            from tailrace.engine.abandonment import abandon
-
-            with Runtime(chosen) as runtime:
-                abandon(runtime.log, run_id, fault)
-                say(f"Run {run_id} is {runtime.log.require(run_id).status}, without its code.")
-            return
+            target = Unloadable(fault)
     with tracing.as_the_environment_asks(), Runtime(chosen) as runtime:
         runtime.cancel(run_id, target)
         give_up = time.monotonic() + wait
@@ -192,7 +182,8 @@ def cancel(
     too_late = f"{status} before it could be cancelled"
     if is_orphan:
         too_late = f"had no step left to cancel, so this command finished it. It {status}"
-    say(f"Run {run_id} {outcomes.get(status, too_late)}.")
+    how = ", without its code" if isinstance(target, Unloadable) else ""
+    say(f"Run {run_id} {outcomes.get(status, too_late)}{how}.")
 
 
 @click.command()
@@ -236,7 +227,6 @@ def prune(
 def _work(
     profile: Profile,
     start: Callable[[Runtime], RunResult[Any]],
-    options: Sequence[str],
     *,
     quiet: bool,
     as_json: bool,
@@ -256,11 +246,11 @@ def _work(
             if shown and shown.run_id:
                 result = from_log(runtime.log, shown.run_id, profile.state)
                 status = "interrupted" if result.status == "unfinished" else result.status
-                tell(result, status, options, as_json=as_json)
+                tell(result, status, as_json=as_json)
             raise
         if shown.run_id is None and not quiet:
             say(f"Run {result.run_id} had succeeded already, so nothing ran.", error=True)
-        tell(result, result.status, options, as_json=as_json)
+        tell(result, result.status, as_json=as_json)
     sys.exit(0 if result.success else 1)
 
 

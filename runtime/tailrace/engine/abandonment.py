@@ -1,6 +1,7 @@
 """Cancels a run whose process died and whose code can no longer be loaded."""
 
 from datetime import datetime
+from typing import NoReturn
 
 from tailrace.core import events as e
 from tailrace.core import stamps
@@ -17,6 +18,16 @@ from tailrace.secrets import mask
 
 # A cancel cuts a wait short, and whatever a teardown would close went with the process.
 _NEED_NO_CODE = (e.WaitStarted, e.TeardownStarted)
+
+
+class Unloadable:
+    """Stands in for a target that could not be loaded, so that planning it meets the same fault."""
+
+    def __init__(self, fault: Exception) -> None:
+        self._fault = fault
+
+    def blueprint(self) -> NoReturn:
+        raise self._fault
 
 
 def abandon(log: Log, run_id: str, fault: BaseException) -> None:
