@@ -1,6 +1,9 @@
 """What running an id again does to its tasks."""
 
 from collections.abc import Collection
+from typing import Literal
+
+from msgspec import Struct
 
 from tailrace.core import events as e
 from tailrace.core import schedule
@@ -8,15 +11,22 @@ from tailrace.core.graph import Graph, Step
 from tailrace.core.state import State, Task
 
 
+class DependsOn(Struct, frozen=True):
+    step_id: str  # Of a step that is stale for a cause of its own.
+
+
+Cause = Literal["damaged", "removed", "changed", "moved"] | DependsOn
+
+
 def stale_steps(
-    state: State, graph: Graph, damaged: dict[str, str], kept: Collection[str]
-) -> dict[str, str]:
-    """The steps whose work cannot be used under `graph`, each with the reason.
+    state: State, graph: Graph, damaged: Collection[str], kept: Collection[str]
+) -> dict[str, Cause]:
+    """The steps whose work cannot be used under `graph`, each with the cause.
 
     `damaged` holds those of which only the world outside the log can tell. The user vouches for
     the work of those in `kept`.
     """
-    stale = dict(damaged)
+    stale: dict[str, Cause] = dict.fromkeys(damaged, "damaged")
     begun: set[str] = set()
     for task in state.tasks.values():
         if task.step_id is None:
@@ -25,15 +35,15 @@ def stale_steps(
             begun.add(task.step_id)
         step = graph.by_id.get(task.step_id)
         if task.result and step is None:
-            stale.setdefault(task.step_id, "it is no longer in the pipeline")
+            stale.setdefault(task.step_id, "removed")
         elif task.result and step and task.ran_as and _identity(step) != _identity(task.ran_as):
-            stale.setdefault(task.step_id, "its code, contracts or options have changed")
+            stale.setdefault(task.step_id, "changed")
         elif step and _place(step) != _place(task.step) and (task.result or task.fine):
-            stale.setdefault(task.step_id, "its place in the pipeline has changed")
-    for step_id, cause in graph.downstream(stale.keys() - kept).items():
+            stale.setdefault(task.step_id, "moved")
+    for step_id, origin in graph.downstream(stale.keys() - kept).items():
         if step_id in begun:
-            stale[step_id] = f"it depends on {cause!r}"
-    return {step_id: reason for step_id, reason in stale.items() if step_id not in kept}
+            stale[step_id] = DependsOn(origin)
+    return {step_id: cause for step_id, cause in stale.items() if step_id not in kept}
 
 
 def _identity(step: Step) -> object:

@@ -23,8 +23,8 @@ from tailrace.engine.staleness import (
     LOST,
     Decisions,
     damaged_steps,
+    in_words,
     refuse_unsafe,
-    with_root_causes,
     withdrawn_assumptions,
 )
 from tailrace.errors import ConfigurationError, RunRefused
@@ -144,7 +144,7 @@ def _review(admission: Admission, assets: Bound, state: State, events: list[e.Ev
     if holds:
         holds.recover(state, admission.checkpoints, damaged, admission.rerun)
         kept -= holds.regained
-    stale = with_root_causes(stale_steps(state, assets.graph, damaged, kept))
+    stale = in_words(stale_steps(state, assets.graph, damaged, kept), damaged)
     return _Review(inherited, stale, holds)
 
 

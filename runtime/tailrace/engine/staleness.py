@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tailrace.core import events as e
 from tailrace.core.graph import Graph, Step
+from tailrace.core.resume import Cause, DependsOn
 from tailrace.core.state import State, Task
 from tailrace.engine.assumptions import caveat_on_assuming
 from tailrace.engine.checkpoints import Checkpoints
@@ -15,6 +16,11 @@ from tailrace.plan.assets import Bound
 from tailrace.plan.model import Plan, with_dependencies
 
 LOST = "its checkpoint is missing or damaged"
+_CHANGES = {
+    "removed": "it is no longer in the pipeline",
+    "changed": "its code, contracts or options have changed",
+    "moved": "its place in the pipeline has changed",
+}
 
 
 class Decisions(NamedTuple):
@@ -63,15 +69,22 @@ def withdrawn_assumptions(state: State, rerun: Collection[str]) -> dict[str, str
     }
 
 
-def with_root_causes(stale: Mapping[str, str]) -> dict[str, str]:
-    """Have each step that is stale through another say what is wrong with that one."""
-    clauses = {
-        f"it depends on {step!r}": f", whose {reason.removeprefix('its ')}"
-        if reason.startswith("its ")
-        else f", which must run again since {reason}"
-        for step, reason in stale.items()
-    }
-    return {step: reason + clauses.get(reason, "") for step, reason in stale.items()}
+def in_words(stale: Mapping[str, Cause], damaged: Mapping[str, str]) -> dict[str, str]:
+    """Why each step is stale. One that is so through another says what is wrong with that one."""
+
+    def reason(step_id: str) -> str:
+        match stale[step_id]:
+            case DependsOn(origin):
+                why = reason(origin)
+                if why.startswith("its "):
+                    return f"it depends on {origin!r}, whose {why.removeprefix('its ')}"
+                return f"it depends on {origin!r}, which must run again since {why}"
+            case "damaged":
+                return damaged[step_id]
+            case change:
+                return _CHANGES[change]
+
+    return {step_id: reason(step_id) for step_id in stale}
 
 
 def refuse_unsafe(
