@@ -1,7 +1,9 @@
-"""A column cursor over files that are half written, or cannot be read."""
+"""Cursors over files that are half written, or cannot be read."""
 
+import os
 import sys
 import threading
+import time
 from pathlib import Path
 
 import polars as pl
@@ -73,6 +75,68 @@ def test_a_stream_waits_for_the_end_of_a_line_in_a_file_that_had_line_ends():
     feed.stream(max_batches=2, poll_seconds=0.02)
     timers[0].join()
     assert (feed.ids, rejects(feed)) == ([1, 12345], [])
+
+
+@pytest.fixture(params=["another user", "a full buffer"])
+def half_written(request, monkeypatch):
+    """A file that stops at the id 12, and whose writer shows in no way but the one named."""
+    text = TOP + "2026-01-01 09:01,12"
+    if request.param == "another user":
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    else:
+        text = text.replace(",1\n", f",{'1'.zfill(4097 - len(text))}\n")
+
+    def write(seconds_ago):
+        add("a.csv", text)
+        os.utime("inbox/a.csv", (time.time() - seconds_ago,) * 2)
+
+    return write
+
+
+either_cursor = pytest.mark.parametrize(
+    "cursor",
+    [Cursor.column("at", settle_seconds=0.2), Cursor.files(settle_seconds=0.2)],
+    ids=["column", "files"],
+)
+
+
+@either_cursor
+@pytest.mark.parametrize("go", [Feed.run, Feed.drain])
+def test_a_writer_that_cannot_be_seen_may_pause_in_the_midst_of_a_line(half_written, cursor, go):
+    feed, timer = Feed(CSV, cursor=cursor), threading.Timer(0.2, add, ("a.csv", "345\n"))
+    half_written(seconds_ago=1)
+    timer.start()
+    go(feed)
+    timer.join()
+    assert (feed.ids, rejects(feed)) == ([1, 12345], [])
+
+
+@either_cursor
+@pytest.mark.parametrize("go", [Feed.run, Feed.drain])
+def test_such_a_line_is_loaded_by_the_run_that_has_waited_for_it(half_written, cursor, go):
+    feed = Feed(CSV, cursor=cursor)
+    half_written(seconds_ago=11.9)
+    go(feed)
+    assert feed.ids == [1, 12]
+
+
+@pytest.mark.parametrize("go", [Feed.run, Feed.drain])
+@pytest.mark.parametrize(("changed", "ids"), [("ignore", [1, 12]), ("again", [1, 12, 1, 12345])])
+def test_a_row_cut_short_is_reported_once_where_a_file_may_change(go, changed, ids):
+    feed = Feed(CSV, cursor=Cursor.files(settle_seconds=0, changed=changed))
+    for text in (TOP + "2026-01-01 09:01,12", "", "345\n", ""):
+        add("a.csv", text)
+        go(feed)
+    assert (feed.ids, rejects(feed)) == (ids, [("a.csv", 1)])
+    assert "cut short" in feed.bad.records[0]["reason"]
+
+
+def test_a_file_that_gains_lines_after_its_last_is_not_reported():
+    feed = Feed(CSV, cursor=Cursor.files(settle_seconds=0, changed="ignore"))
+    for text in (TOP + "2026-01-01 09:01,12", "\n2026-01-01 09:02,3"):
+        add("a.csv", text)
+        feed.run()
+    assert (feed.ids, rejects(feed)) == ([1, 12], [])
 
 
 @pytest.mark.parametrize("key", [(), "at"])

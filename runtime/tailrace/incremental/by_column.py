@@ -68,21 +68,24 @@ class ColumnReader(Reader):
 
     def fullness(self, mark: Mark, size: Size) -> float | None:
         version = self._source.version()
-        if version and self._is_spent(mark, version):
-            return 0
-        with TemporaryDirectory() as scratch:
-            found = self._search(mark, size.rows, Path(scratch))
-        if found.fresh.is_empty() and found.read.withheld and self._is_settling():
+        if not (version and self._is_spent(mark, version)):
+            with TemporaryDirectory() as scratch:
+                found = self._search(mark, size.rows, Path(scratch))
+            if len(found.fresh) or not version:
+                return len(found.fresh) / size.rows
+            self._spent = mark, version, found.read.withheld
+        is_withholding = self._spent and self._spent[2]
+        if is_withholding and (self._is_settling() or self._writers.doubted(self._source.tails())):
             return None
-        is_spent = found.fresh.is_empty()
-        self._spent = (mark, version, found.read.withheld) if version and is_spent else None
-        return len(found.fresh) / size.rows
+        return 0
 
     def take(self, mark: Mark, size: Size | None, scratch: Path) -> Haul:
         # Wait a little, so that a file which has just been saved is taken whole.
         deadline = time.monotonic() + 2 * self._cursor.settle_seconds
         while self._is_settling() and time.monotonic() < deadline:
             time.sleep(0.05)
+        if size is None:
+            self._writers.wait_out(self._source.tails())
         found = self._search(mark, size and size.rows, scratch, salvaging=size is not None)
         notices = cut_rows.retractions(mark, found.read, found.grown, self._contract)
         scans = [*picked(found.read.scans, found.fresh), *notices]

@@ -8,24 +8,30 @@ share that is not mounted, so the very same file is not read again, but any othe
 import logging
 import re
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from tailrace.assets.base import FileInfo, Scan, Source
+from tailrace.assets.base import FileInfo, Scan, Source, Tail
 from tailrace.errors import PermanentError
 from tailrace.incremental.declarations import FileCursor
+from tailrace.incremental.last_lines import Writers, checksum, has_run_on
 from tailrace.incremental.marks import Mark
 from tailrace.incremental.open_files import being_written
 from tailrace.incremental.read_ahead import BATCHES, Batch, ReadAhead
 from tailrace.incremental.readers import Haul, Reader, Scratch, Size
-from tailrace.incremental.snapshots import passed_over
+from tailrace.incremental.snapshots import notice, passed_over
 from tailrace.rows import Checker
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract, ContractError
 
 _OF_NO_BYTES = "0-0"  # The digest of an empty local file.
 _UNLOADED = ""  # In place of the digest of a file that gave nothing.
+_CUT_SHORT = (
+    "the file was loaded before its last line was complete, so that row was cut short (remove it "
+    "from the sinks, and raise the cursor's settle_seconds)"
+)
 
 
 class FileReader(Reader):
@@ -36,14 +42,15 @@ class FileReader(Reader):
         self._digests: dict[FileInfo, str] = {}  # Of files that may have been moved.
         self._closed: set[FileInfo] = set()  # New files that were found to have no writer.
         self._open: set[str] = set()  # The names of those that had one.
+        self._writers = Writers(cursor.settle_seconds)
         self._ahead = ReadAhead(source, contract)
         self._next: list[Batch] = []  # The batches after the last, as far as they are full.
         if re.match(r"\w{2,}://", source.location):
             self.poll_seconds = 1.0  # Each listing is a request.
 
     def fullness(self, mark: Mark, size: Size) -> float | None:
-        _, _, new = self._look(mark)
-        ready = self._complete(new)
+        mark, present, new = self._look(mark)
+        ready = self._complete(new) or self._cut_short(mark, present)
         return len(ready) / size.files if ready or new.keys() <= self._open else None
 
     def take(self, mark: Mark, size: Size | None, scratch: Path) -> Haul:
@@ -70,6 +77,8 @@ class FileReader(Reader):
 
     def _haul(self, mark: Mark, size: Size | None, scratch: Path, *, salvaging: bool) -> Haul:
         mark, present, new = self._look(mark)
+        if size is None and self._writers.wait_out(self._recent_tails(new.values())):
+            mark, present, new = self._look(mark)
         if size is None and not all(map(self._is_settled, new.values())):
             time.sleep(self._cursor.settle_seconds)
             mark, present, new = self._look(mark)
@@ -90,8 +99,14 @@ class FileReader(Reader):
             for name in files.keys() & mark.vacated
             if name not in present or name in new or files[name][1] == _UNLOADED
         }
-        scans, batch = [], tuple(new[name] for name in chosen)
-        ready = None if salvaging else self._ahead.take(batch, scratch)
+        cut = self._cut_short(mark, present)
+        unended = {name: it for name, it in mark.unended.items() if name in files}
+        for name in (*cut, *chosen):
+            unended.pop(name, None)
+        places = (self._source.partition(present[name].partition).location for name in cut)
+        scans = [notice(place, _CUT_SHORT, self._contract) for place in places]
+        batch = tuple(new[name] for name in chosen)
+        ready = None if salvaging or cut else self._ahead.take(batch, scratch)
         for position, name in enumerate(chosen):
             file = new[name]
             source = self._source.partition(file.partition)
@@ -106,11 +121,13 @@ class FileReader(Reader):
             if not is_readable or files[name][1] == _OF_NO_BYTES:
                 vacated.add(name)
                 files[name] = file.stamp, _UNLOADED
+            elif (tail := next(iter(source.tails().values()), None)) and tail.is_midline:
+                unended[name] = tail.size, checksum(file.partition, tail.size)
 
         def mark_after(valid: object) -> Mark:
             self._missed.clear()
             self._digests.clear()
-            return replace(mark, files=files, vacated=tuple(sorted(vacated)))
+            return replace(mark, files=files, vacated=tuple(sorted(vacated)), unended=unended)
 
         return Haul(scans, mark_after, ready and ready.checked)
 
@@ -173,8 +190,25 @@ class FileReader(Reader):
                 *(name, self._source.location),
             )
         self._open = still_open
-        self._closed = {file for name, file in settled.items() if name not in still_open}
-        return [name for name in settled if name not in still_open]
+        doubted = {n for n, it in unsure.items() if self._writers.doubted(self._recent_tails([it]))}
+        complete = [name for name in settled if name not in still_open and name not in doubted]
+        self._closed = {settled[name] for name in complete}
+        return complete
+
+    def _recent_tails(self, files: Iterable[FileInfo]) -> dict[str, Tail]:
+        recent = (it for it in files if it.written_at and self._writers.is_recent(it.written_at))
+        sources = (self._source.partition(file.partition) for file in recent)
+        return {name: tail for source in sources for name, tail in source.tails().items()}
+
+    def _cut_short(self, mark: Mark, present: dict[str, FileInfo]) -> list[str]:
+        """The loaded files whose last line has grown since. It takes a reject to tell of that."""
+        return [
+            name
+            for name, (size, checked) in mark.unended.items()
+            if (file := present.get(name))
+            and (file.size or 0) > size
+            and has_run_on(file.partition, size, checked)
+        ]
 
     def _is_settled(self, file: FileInfo) -> bool:
         return file.written_at is None or (

@@ -5,6 +5,7 @@ merely lacks its last line end would lose a row. Then the mark keeps a note of i
 reading tells whether the line has grown after all.
 """
 
+import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,9 +14,10 @@ from zlib import crc32
 
 from tailrace.assets.base import Tail
 from tailrace.assets.layout import unescaped
-from tailrace.incremental.open_files import being_written
+from tailrace.incremental.open_files import being_written, may_hide_writer
 
-_PATIENCE = 60  # Times `settle_seconds`, for a file whose writer is known to end its lines.
+_PATIENCE = 60  # Times `settle_seconds`, for a line that is likely to be incomplete.
+_BUFFER_BYTES = 4096  # A buffered writer leaves a multiple of this, wherever its lines end.
 _CHECKED_BYTES = 1024
 
 
@@ -26,9 +28,11 @@ class Writers:
         self._settle_seconds = settle_seconds
         self._seen_whole: set[tuple[str, int]] = set()
 
+    def is_recent(self, written_at: float, patience: int = _PATIENCE) -> bool:
+        return abs(time.time() - written_at) < self._settle_seconds * patience
+
     def is_settling(self, tail: Tail, patience: int = 1) -> bool:
-        still_for = abs(time.time() - tail.written_at)
-        return tail.is_midline and still_for < self._settle_seconds * patience
+        return tail.is_midline and self.is_recent(tail.written_at, patience)
 
     def unfinished(self, tails: Mapping[str, Tail]) -> set[str]:
         self._seen_whole = {
@@ -37,11 +41,43 @@ class Writers:
             if not tail.is_midline or (file, tail.inode) in self._seen_whole
         }
         midline = {file: tail for file, tail in tails.items() if tail.is_midline}
-        return being_written(midline) | {
+        recent = {
             file
             for file, tail in midline.items()
             if self.is_settling(tail, _PATIENCE if (file, tail.inode) in self._seen_whole else 1)
         }
+        return being_written(midline) | recent | self.doubted(midline)
+
+    def doubted(self, tails: Mapping[str, Tail]) -> set[str]:
+        """The files that stop in the midst of a line, and may have a writer that cannot be seen."""
+        return {
+            file
+            for file, tail in tails.items()
+            if tail.size
+            and self.is_settling(tail, _PATIENCE)
+            and (tail.size % _BUFFER_BYTES == 0 or may_hide_writer(file))
+        }
+
+    def wait_out(self, tails: Mapping[str, Tail]) -> bool:
+        """Until each doubted file has changed, or is doubted no more. False if there were none.
+
+        A plain run has no next look, and must not leave out a file that was complete after all.
+        """
+        doubted = self.doubted(tails)
+        files = sorted(doubted - being_written(doubted))
+        for file in files:
+            logging.getLogger("tailrace").warning(
+                "The last line of %s has no line end, and its writer may only have paused. "
+                "Waiting until it has been still for %g seconds. If such files are always "
+                "complete, give the cursor settle_seconds=0.",
+                *(file, self._settle_seconds * _PATIENCE),
+            )
+        for file in files:
+            tail, path = tails[file], Path(unescaped(file))
+            with suppress(OSError):
+                while self.is_recent(tail.written_at) and path.stat().st_size == tail.size:
+                    time.sleep(0.05)
+        return bool(files)
 
     def grew(self, before: Tail | None, after: Tail) -> bool:
         """Whether a reading between the two may have stopped in the midst of a line."""
@@ -56,3 +92,12 @@ def checksum(file: str, size: int) -> int | None:
         opened.seek(max(size - _CHECKED_BYTES, 0))
         return crc32(opened.read(min(size, _CHECKED_BYTES)))
     return None
+
+
+def has_run_on(file: str, size: int, checked: int | None) -> bool:
+    """Whether the line with which a file ended, when it had that size and checksum, is longer."""
+    with suppress(OSError), Path(unescaped(file)).open("rb") as opened:
+        opened.seek(size)
+        following = opened.read(2).lstrip(b"\0")[:1]  # In UTF-16, a zero may come first.
+        return following not in (b"", b"\r", b"\n") and checksum(file, size) == checked
+    return False

@@ -51,6 +51,7 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     files: dict[str, tuple[str, str]] = {}  # By name, the stamp and the digest.
     vacated: tuple[str, ...] = ()  # Those of the names under which another stamp is a new file.
+    unended: dict[str, tuple[int, int | None]] = {}  # A LastLine's size and checksum, by name.
     offsets: dict[str, int] = {}  # By partition, the next to read.
 
     @classmethod

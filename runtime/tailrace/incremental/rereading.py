@@ -88,6 +88,10 @@ class _FileRereader(FileReader):
         mark, present, new = super()._look(mark)
         return mark, present, {name: it for name, it in new.items() if self._was_read(name, it)}
 
+    def _cut_short(self, mark: Mark, present: dict[str, FileInfo]) -> list[str]:
+        cut = super()._cut_short(mark, present)
+        return [name for name in cut if self._until.unended.get(name) != mark.unended[name]]
+
     def _was_read(self, name: str, file: FileInfo) -> bool:
         if name not in self._until.files:
             return False
