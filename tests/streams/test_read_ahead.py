@@ -1,6 +1,8 @@
 """A stream checks its next files early, and nothing but its speed may show that."""
 
 import os
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -8,12 +10,17 @@ import pytest
 
 from orders_feed import FILES, FOLDER, Feed, drop, order
 from support import eventually
-from tailrace import RunFailed, Watermark
+from tailrace import Profile, RunFailed, Runtime, Watermark
 from tailrace.assets.local.source import LocalSource
 
 
 def scratch():
     return [*Path(".tailrace/runs").glob("*/scratch-*")]
+
+
+def prune():
+    with Runtime(Profile()) as runtime:
+        runtime.prune()
 
 
 def finish_reading_ahead():
@@ -102,11 +109,32 @@ def test_what_was_read_ahead_of_a_failed_batch_is_dropped_and_loaded_later():
     assert feed.ids == [1, 2, 3, 4]
 
 
+def kill_a_stream_that_has_read_ahead():
+    script = (
+        "import os, test_read_ahead as here\n"
+        "here.four_files(lambda: os._exit(9)).stream(batch_files=1)"
+    )
+    path = os.pathsep.join(map(str, Path(__file__).parents[:2]))
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": path}, timeout=60
+    )
+    assert len(scratch()) == 2
+
+
 def test_what_a_killed_stream_had_read_ahead_is_cleared_as_the_next_starts():
+    kill_a_stream_that_has_read_ahead()
     seen = []
-    feed = four_files(lambda: seen.extend(scratch()))
-    feed.stream(batch_files=1, max_batches=1)
-    seen[0].mkdir(parents=True)  # As a kill would have left it.
-    feed.on_second = lambda rows: seen.append(seen[0].exists())
-    feed.drain(batch_files=3)
-    assert seen[2:] == [False]
+    Feed(FOLDER, {"on_query_started": lambda _: seen.append(scratch())}, cursor=FILES).drain()
+    assert seen == [[]]
+
+
+def test_prune_clears_what_a_killed_stream_had_read_ahead():
+    kill_a_stream_that_has_read_ahead()
+    prune()
+    assert scratch() == []
+
+
+def test_prune_spares_what_a_running_stream_has_read_ahead():
+    left = []
+    four_files(lambda: (prune(), left.extend(scratch()))).drain(batch_files=1)
+    assert len(left) == 2

@@ -28,6 +28,8 @@ def prune(
     statuses = ("succeeded", "failed", "cancelled") if failed else ("succeeded",)
     pruned = []
     for listed in log.runs():
+        if listed.pipeline_id.endswith(".stream") and listed.status != "running":
+            files_of_query(folder, listed.run_id).sweep()  # Even one that is resumed needs none.
         if listed.status not in statuses or not listed.finished_at or listed.finished_at > cutoff:
             continue
         if listed.remains is None and prune_run(log, folder, listed.run_id, statuses, bucket):
@@ -35,6 +37,11 @@ def prune(
     if pruned:
         log.compact()
     return pruned
+
+
+def files_of_query(folder: Path, run_id: str) -> Checkpoints:
+    """What one life of a stream has read ahead. It is left behind only if the process dies."""
+    return Checkpoints(folder, key_of("", run_id, "ahead"))
 
 
 def prune_run(

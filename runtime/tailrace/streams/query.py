@@ -17,12 +17,11 @@ import trio
 from msgspec.structs import replace
 
 from tailrace.core.records import ErrorInfo, Streamed
-from tailrace.core.state import key_of
 from tailrace.engine.admission import Admission
-from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.failures import Failure
 from tailrace.engine.launcher import Launcher
 from tailrace.engine.loops import settled
+from tailrace.engine.pruning import files_of_query
 from tailrace.engine.request import Control, PickedId, RunOptions
 from tailrace.engine.result import RunResult
 from tailrace.engine.threads import Job, to_completion
@@ -82,6 +81,7 @@ class Query:
             react()
         await to_completion(self._bind)
         ledger = await self._next_query()
+        self._files = files_of_query(launcher.host.folder, ledger.run_id)
         query = await launcher.execute(
             planning.query_plan(self._plan, self._step), self._options(ledger, None), own
         )
@@ -99,7 +99,7 @@ class Query:
         self._cursors = {it.id: CURSOR + cursor_name(plan, it, params) for it in plan.cursors}
 
     async def _next_query(self) -> Ledger:
-        """First delivers the hooks of a query whose process died."""
+        """First delivers the hooks of a query whose process died, and clears up after it."""
         ledger = await self._ledger("query")
         while record := await to_completion(ledger.current):
             if record.status == "running":
@@ -110,6 +110,7 @@ class Query:
             if record.status == "interrupted":
                 ended = planning.query_plan(self._plan, _never_began)
                 await self._launcher.execute(ended, self._options(ledger, None), Control())
+            await to_completion(files_of_query(self._launcher.host.folder, record.run_id).sweep)
             await to_completion(ledger.advance)
         return ledger
 
@@ -123,9 +124,7 @@ class Query:
         settings = self._settings
         ledger = await self._ledger("batch")
         size = Size(settings.batch_rows, settings.batch_files)
-        files = Checkpoints(self._launcher.host.folder, key_of(self._plan.id, self._name, "ahead"))
-        await to_completion(files.sweep)  # Of what a query that was killed had read ahead.
-        supply = Supply(self._open_readers(), size, files)
+        supply = Supply(self._open_readers(), size, self._files)
         try:
             if left := await to_completion(ledger.current):  # By the last query.
                 is_over = left.status == "succeeded" or left.remains
