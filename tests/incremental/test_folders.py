@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from orders_feed import FILES, FOLDER, TABLE, Feed, Order, drop, order
-from tailrace import Cursor, Extract, Load, Pipeline, Profile, ValidationError
+from tailrace import Cursor, Extract, InvalidDataAction, Load, Pipeline, Profile, ValidationError
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has these.")
 LATIN1 = os.fsdecode(b"caf\xe9")
@@ -110,3 +110,50 @@ def test_a_sink_that_only_its_params_put_inside_the_source_is_refused():
     profile = Profile(assets={"in": FOLDER, "out": {**FOLDER, "path": "{to}/"}})
     with pytest.raises(ValidationError, match="what the last one wrote"):
         copying(FILES).run(profile, params={"to": "inbox/done"})
+
+
+@pytest.mark.parametrize(
+    ("query", "severities"),
+    [
+        ("SELECT id, at FROM orders", ["error"]),
+        ('select * from old union all select * from "Orders" -- where new', ["error"]),
+        ("SELECT * FROM orders WHERE id < 100", ["warning"]),
+        ("SELECT * FROM old WHERE id NOT IN (SELECT id FROM orders)", []),
+        ("SELECT *, 'from orders' AS note FROM orders_old", []),
+        ("SELECT * FROM staging.orders", []),
+    ],
+)
+def test_a_query_of_the_table_that_its_rows_are_added_to_is_found(query, severities):
+    source = {"plugin": "sql", "url": TABLE["url"], "query": query}
+    profile = Profile(assets={"in": source, "out": {**TABLE, "write_mode": "append"}})
+    assert [it.severity for it in copying("at").validate(profile).diagnostics] == severities
+
+
+@pytest.mark.parametrize(("last", "is_valid"), [("inbox/back/", False), ("out/", True)])
+def test_a_loop_by_way_of_a_second_extract_is_refused_and_a_chain_is_not(last, is_valid):
+    class Relay(Pipeline):
+        raw = Extract[Order](asset="in", cursor=FILES)
+        staged = Load(input=raw.valid, asset="stage")
+        again = Extract[Order](asset="stage", after=[staged])
+        out = Load(input=again.valid, asset="out")
+
+    sinks = {"stage": TABLE, "out": {**FOLDER, "path": last}}
+    assets = {name: {**it, "write_mode": "append"} for name, it in sinks.items()}
+    assert Relay.validate(Profile(assets={"in": FOLDER, **assets})).valid == is_valid
+
+
+@pytest.mark.parametrize(("path", "is_written"), [("inbox/bad/", False), ("bad/", True)])
+def test_a_callback_cannot_send_rejects_to_where_they_would_be_read(path, is_written):
+    class Sort(Pipeline):
+        raw = Extract[Order](
+            asset="in",
+            cursor=FILES,
+            on_invalid_data=lambda _: InvalidDataAction.quarantine(binding="bad"),
+        )
+
+    drop("a", 1, -1)
+    profile = Profile(
+        assets={"in": FOLDER, "bad": {**FOLDER, "path": path, "write_mode": "append"}}
+    )
+    result = Sort.run(profile, raise_on_failure=False)
+    assert (result.success, Path(path).exists()) == (is_written, is_written)

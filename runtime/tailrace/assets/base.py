@@ -90,6 +90,10 @@ class Source(ABC):
         """Whether a file at this location would be among its own."""
         return False
 
+    def share_of(self, location: str) -> Literal["all", "some", "none"]:
+        """How much it would read of what a sink that has no files adds there."""
+        return "all" if location == self.location else "none"
+
     def digest(self) -> str:
         """Of the content of a partition."""
         return self.version() or ""

@@ -44,7 +44,8 @@ _OBSTACLES: dict[e.ActionObstacle, str] = {
     "crashes": "the step has crashed too often",
     "crashed": "a callback has no say after a crash",
     "no_attempt": "it was not an attempt that failed",
-    "unusable_asset": "that is not an asset of the profile's that is free to take rejects",
+    "unusable_asset": "that is not an asset of the profile's that is free to take rejects. It must "
+    "be one that no step writes, and that no extract would read them back from",
     "asset_taken": "other rejects have been written there. Give it write_mode 'append'",
 }
 _POLICIES: dict[str, tuple[Severity, str]] = {

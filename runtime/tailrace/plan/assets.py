@@ -72,7 +72,7 @@ def bind(plan: Plan, params: Mapping[str, Any]) -> Bound:
     if not plan.profile.assets:
         return Bound(plan.graph, {}, {})
     from tailrace.assets import bind_sink, bind_source
-    from tailrace.plan.feedback import feedback
+    from tailrace.plan.feedback import Feedback
 
     def options(name: str) -> dict[str, Any]:
         return revealed(name, plan.profile.assets[name], params)
@@ -91,8 +91,8 @@ def bind(plan: Plan, params: Mapping[str, Any]) -> Bound:
             step = replace(step, location=mask(asset.location))
         steps.append(step)
     # Planning could not tell where params and secrets lead.
-    loops = feedback(plan.steps, sources.__getitem__, sinks.__getitem__)
-    ValidationReport(plan.id, [*loops]).raise_for_errors()
+    feedback = Feedback(plan.steps, sources.__getitem__, sinks.__getitem__)
+    ValidationReport(plan.id, [*feedback.of_loads()]).raise_for_errors()
 
     taken = {step.location for step in steps}
     quarantines = {}
@@ -102,6 +102,8 @@ def bind(plan: Plan, params: Mapping[str, Any]) -> Bound:
             try:
                 sinks[name] = bind_sink(name, options(name))
             except ConfigurationError:  # It is meant for a run with other params or secrets.
+                continue
+            if feedback.would_return_rejects(name, sinks[name]):
                 continue
             location = mask(sinks[name].location)
         if location not in taken:

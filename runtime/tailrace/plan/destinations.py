@@ -13,7 +13,7 @@ from tailrace.errors import ConfigurationError
 from tailrace.plan.assets import function_asset, unrevealed
 from tailrace.plan.blueprint import Draft
 from tailrace.plan.data_steps import plan_work
-from tailrace.plan.feedback import feedback
+from tailrace.plan.feedback import Feedback
 from tailrace.plan.model import PlannedStep, Work, settings_of
 from tailrace.plan.problems import Problem
 from tailrace.plan.resources import Catalogue
@@ -72,11 +72,11 @@ def clashing_loads(drafts: Sequence[Draft], works: Mapping[str, Work]) -> Iterat
 
 
 def loads_that_feed_back(steps: Sequence[PlannedStep], profile: Profile) -> Iterator[Diagnostic]:
-    return feedback(
+    return Feedback(
         steps,
         cache(lambda name: bind_source(name, unrevealed(profile.assets[name]))),
         cache(lambda name: bind_sink(name, unrevealed(profile.assets[name]))),
-    )
+    ).of_loads()
 
 
 def check_unused_asset(name: str, options: Mapping[str, Any]) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from hashlib import blake2b
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from tailrace.assets.base import Notation, Scan, Source
-from tailrace.assets.sql.database import Database, Query
+from tailrace.assets.sql.database import Database, Query, Table
 from tailrace.assets.sql.ranges import narrowed
 from tailrace.errors import ConfigurationError, suggest
 
@@ -21,6 +21,10 @@ TOKEN = re.compile(
     | --[^\n]* | /\*.*?\*/ | :: | (?<![\w\]]):(?P<name>[^\W\d]\w*)""",
     re.VERBOSE | re.DOTALL,
 )
+
+_NAME = r'(?:"(?:[^"]|"")+"|\w+)'
+_TABLE = re.compile(rf"\b(?:FROM|JOIN)\s+(?:({_NAME})\s*\.\s*)?({_NAME})", re.IGNORECASE)
+_CONDITION = re.compile(r"\b(?:WHERE|ON|USING|HAVING|EXCEPT|INTERSECT)\b", re.IGNORECASE)
 
 
 def names_in(query: str) -> set[str]:
@@ -41,6 +45,10 @@ def check_parameters(query: Query, where: str) -> None:
         )
 
 
+def _unquoted(name: str) -> str:
+    return name[1:-1].replace('""', '"') if name.startswith('"') else name
+
+
 class SqlSource(Source):
     def __init__(self, database: Database, query: Query, location: str) -> None:
         self._database = database
@@ -56,6 +64,19 @@ class SqlSource(Source):
         with self._database.begin(self.location, write=False) as transaction:
             rows = transaction.copy_out(self._query, contract, scratch)
         return [Scan(rows, self.location, notation=Notation(exact=True))]
+
+    def share_of(self, location: str) -> Literal["all", "some", "none"]:
+        """Of a query with a condition, only the first table counts. Others may only rule out."""
+        if self._location != self._database.location:  # It is a table.
+            return super().share_of(location)
+        code = TOKEN.sub(lambda it: it[0] if it[0].startswith('"') else " ", self._query.text)
+        tables = [
+            self._database.locate(Table(_unquoted(name), _unquoted(schema))).lower()
+            for schema, name in _TABLE.findall(code)
+        ]
+        if _CONDITION.search(code):
+            return "some" if location.lower() in tables[:1] else "none"
+        return "all" if location.lower() in tables else "none"
 
     def selection(self) -> str:
         parameters = sorted((name, str(value)) for name, value in self._query.parameters.items())
