@@ -114,11 +114,8 @@ class Codec(msgspec.Struct, frozen=True):
         from tailrace.assets.joining import joiner
 
         stored = delivery.frame.drop(omitted)
-        # Text may need a row to show its columns. Reading one from Parquet decodes a whole group.
-        sample = stored.clear() if self.suffix in (".parquet", ".arrow") else stored.head(1)
-        self.format.write(sample, scratch / "sample")
         with joiner(self.format, scratch, location) as files:
-            order = files.order(held, scratch / "sample")
+            order = files.order(held, stored)
         if order is None:
             return delivery
         names = stored.collect_schema().names()

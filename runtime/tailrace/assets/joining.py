@@ -27,8 +27,8 @@ Keys = dict[str, int]  # The position of each key column, by its name.
 
 
 class Joiner(ABC):
-    def __init__(self, location: str) -> None:
-        self._location = location
+    def __init__(self, kind: Format, scratch: Path, location: str) -> None:
+        self._kind, self._scratch, self._location = kind, scratch, location
 
     @abstractmethod
     def columns(self, file: Path) -> list[str]:
@@ -38,24 +38,31 @@ class Joiner(ABC):
     def join(self, held: Sequence[Path], new: Path, keys: Keys, joined: Path) -> None:
         """Write the held rows whose keys are not among the new, and then the new."""
 
-    def order(self, held: Path, sample: Path) -> list[int] | None:
-        """Where the held columns are in the sample, if elsewhere. Other columns are an error."""
-        old, new = self.columns(held), self.columns(sample)
+    def order(self, held: Path, rows: pl.LazyFrame) -> list[int] | None:
+        """Where the held columns are in the rows, if elsewhere. Other columns are an error."""
+        # Text may need a row to show its columns.
+        return self._order(self.columns(held), self.columns(self._written(rows.head(1))))
+
+    def _order(self, old: list[str], new: list[str]) -> list[int] | None:
         if not old or not new or old == new:
             return None
         check_columns(old, new, self._location)
         return [new.index(name) for name in old]
+
+    def _written(self, rows: pl.LazyFrame) -> Path:
+        self._kind.write(rows, sample := self._scratch / "sample")
+        return sample
 
 
 @contextmanager
 def joiner(kind: Format, scratch: Path, location: str) -> Iterator[Joiner]:
     try:
         if isinstance(kind, Csv):
-            yield _Delimited(kind, location)
+            yield _Delimited(kind, scratch, location)
         elif isinstance(kind, Json):
-            yield _JsonArray(kind.records.split(".") if kind.records else [], location)
+            yield _JsonArray(kind, scratch, location)
         elif isinstance(kind, JsonLines):
-            yield _JsonLines(location)
+            yield _JsonLines(kind, scratch, location)
         else:
             yield _Columnar(kind, scratch, location)
     except (UnicodeError, csv.Error, msgspec.MsgspecError, KeyError, pl.exceptions.ComputeError):
@@ -64,18 +71,15 @@ def joiner(kind: Format, scratch: Path, location: str) -> Iterator[Joiner]:
 
 
 class _Columnar(Joiner):
-    def __init__(self, kind: Format, scratch: Path, location: str) -> None:
-        super().__init__(location)
-        self._kind = kind
-        self._scratch = scratch
-
     def columns(self, file: Path) -> list[str]:
         return self._scan(file).collect_schema().names()
 
-    def order(self, held: Path, sample: Path) -> list[int] | None:
-        old, new = (self._scan(file).collect_schema() for file in (held, sample))
-        check_schemas(old, new, self._location)
-        return super().order(held, sample)
+    def order(self, held: Path, rows: pl.LazyFrame) -> list[int] | None:
+        old, new = self._scan(held).collect_schema(), rows.collect_schema()
+        if old != new:  # The format may store a type as another.
+            new = self._scan(self._written(rows.clear())).collect_schema()
+            check_schemas(old, new, self._location)
+        return self._order(old.names(), new.names())
 
     def join(self, held: Sequence[Path], new: Path, keys: Keys, joined: Path) -> None:
         self._kind.write(combine(list(map(self._scan, held)), self._scan(new), [*keys]), joined)
@@ -86,8 +90,8 @@ class _Columnar(Joiner):
 
 
 class _Delimited(Joiner):
-    def __init__(self, kind: Csv, location: str) -> None:
-        super().__init__(location)
+    def __init__(self, kind: Csv, scratch: Path, location: str) -> None:
+        super().__init__(kind, scratch, location)
         self._has_header = kind.header
         self._separator = kind.separator or kind._separators[0]
         self._encoding = kind.encoding or "utf-8"
@@ -156,9 +160,9 @@ class _JsonLines(Joiner):
 
 
 class _JsonArray(_JsonLines):
-    def __init__(self, under: list[str], location: str) -> None:
-        super().__init__(location)
-        self._under = under
+    def __init__(self, kind: Json, scratch: Path, location: str) -> None:
+        super().__init__(kind, scratch, location)
+        self._under = kind.records.split(".") if kind.records else []
 
     def join(self, held: Sequence[Path], new: Path, keys: Keys, joined: Path) -> None:
         content = b"[\n%s\n]" % b",\n".join(self._joined(held, new, keys))

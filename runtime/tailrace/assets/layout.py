@@ -19,6 +19,7 @@ from tailrace.errors import PermanentError
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 _PART = re.compile(r"(?:[^/=]+=[^/]*/)*tailrace-(?P<number>\d{8})-(?P<key>[0-9a-f]+)\.[a-z]+")
+_SKIPPED = re.compile(r"(?:^|/)(?:\.|~\$|_[^/=]*(?:/|\Z))")
 _DATA_SUFFIXES = {suffix for kind in FORMATS.values() for suffix in kind.suffixes} | {
     *(".avro", ".orc", ".db", ".duckdb", ".sqlite", ".gz", ".bz2", ".xz", ".zip", ".zst")
 }
@@ -63,10 +64,7 @@ def is_part(name: str) -> bool:
 
 def is_visible(name: str) -> bool:
     """False for what data tools agree to skip, and for the lock files of spreadsheets."""
-    return not any(
-        step.startswith((".", "~$")) or (step.startswith("_") and "=" not in step)
-        for step in name.split("/")
-    )
+    return not _SKIPPED.search(name)
 
 
 def is_read_in_folder(name: str, suffixes: tuple[str, ...]) -> bool:
@@ -105,7 +103,7 @@ def unescaped(path: str) -> str:
 
 
 def _is_data(name: str) -> bool:
-    return PurePosixPath(name).suffix.lower() in _DATA_SUFFIXES
+    return name[name.rfind(".") :].lower() in _DATA_SUFFIXES
 
 
 def partition_path(values: Mapping[str, str | None]) -> str:

@@ -60,7 +60,7 @@ def occupied(location: str) -> PermanentError:
 
 
 def require_columns(rows: pl.LazyFrame, names: Sequence[str], option: str, location: str) -> None:
-    columns = rows.collect_schema().names()
+    columns = rows.collect_schema().names() if names else []
     for name in names:
         if name not in columns:
             raise PermanentError(

@@ -55,12 +55,13 @@ def check(
     for gate in gates:
         gate.verify(contract)
     verdicts = Verdicts(scans, contract)
-    fork(
+    valid_count, invalid_count = fork(
         verdicts.judged,
         Branch(verdicts.valid_in, lambda rows: write({valid_to: rows})),
         Branch(verdicts.rejected_in, lambda rows: write({invalid_to: verdicts.explained(rows)})),
     )
-    return tally(valid_to, invalid_to, gates)
+    by_code = _by_code(invalid_to) if invalid_count else []
+    return judge(valid_count, by_code, gates, partial(_try_condition, valid_to))
 
 
 def write(frames: dict[Path, pl.LazyFrame]) -> None:
@@ -69,10 +70,13 @@ def write(frames: dict[Path, pl.LazyFrame]) -> None:
 
 
 def tally(valid: Path, invalid: Path, gates: Sequence[Gate]) -> Tally:
+    return judge(_height(valid), _by_code(invalid), gates, partial(_try_condition, valid))
+
+
+def _by_code(invalid: Path) -> list[tuple[Any, ...]]:
     firsts = pl.col("source_file", "source_row", "reason").first()
     by_code = scan(invalid).group_by("reason_code").agg(pl.len(), firsts).sort("reason_code")
-    found = by_code.collect(engine="streaming").rows()
-    return judge(_height(valid), found, gates, partial(_try_condition, valid))
+    return by_code.collect(engine="streaming").rows()
 
 
 def judge(

@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from queue import Queue
-from threading import Thread
 from typing import NamedTuple, TypeVar
 
 import polars as pl
 from polars.io.plugins import register_io_source
+from trio.lowlevel import start_thread_soon
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -39,17 +39,20 @@ def frame_of(batches: Callable[[], Iterator[pl.DataFrame]], schema: pl.Schema) -
 
 
 def begin(work: Callable[..., R], *arguments: object) -> Future[R]:
-    """Call it in a thread of its own. A pool would refuse work once the main thread has ended."""
-    outcome = Future[R]()
+    """Call it in one of trio's spare threads, which keep their memory and compiled patterns.
+
+    A pool would be bounded, and would refuse work once the main thread has ended.
+    """
+    future = Future[R]()
 
     def run() -> None:
         try:
-            outcome.set_result(work(*arguments))
+            future.set_result(work(*arguments))
         except BaseException as error:
-            outcome.set_exception(error)
+            future.set_exception(error)
 
-    Thread(target=run, name="tailrace-ahead", daemon=False).start()
-    return outcome
+    start_thread_soon(run, lambda _: None, "tailrace-rows")
+    return future
 
 
 def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -68,8 +71,8 @@ class Branch(NamedTuple):
     run: Callable[[pl.LazyFrame], object]  # One query, on all that it has picked.
 
 
-def fork(frame: pl.LazyFrame, *branches: Branch) -> None:
-    """Compute a frame once for several branches.
+def fork(frame: pl.LazyFrame, *branches: Branch) -> list[int]:
+    """Compute a frame once for several branches, and give the number of rows that each picked.
 
     The slowest branch sets the pace. polars' own fork, `cache`, would keep reading, and hold in
     memory all that a stalled writer has not taken.
@@ -92,22 +95,23 @@ def fork(frame: pl.LazyFrame, *branches: Branch) -> None:
     finally:
         for follower in followers:
             follower.close()
-        for follower in followers:
-            follower.join()
+        wait(follower.running for follower in followers if follower.running)
     for follower in followers:
         if follower.error:
             raise follower.error
+    return [follower.count for follower in followers]
 
 
 class _Follower:
     """Gathers a branch's rows. Once they are many or all, it runs the branch in a thread."""
 
     def __init__(self, branch: Branch, nothing: pl.DataFrame) -> None:
+        self.count = 0
         self.error: BaseException | None = None
+        self.running: Future[None] | None = None
         self._branch = branch
         self._gathered = self._nothing = nothing
         self._queue = Queue[pl.DataFrame | None](maxsize=1)
-        self._thread: Thread | None = None
 
     @property
     def is_full(self) -> bool:
@@ -116,31 +120,24 @@ class _Follower:
 
     def gather(self, batch: pl.DataFrame) -> None:
         if (picked := self._branch.pick(batch)).height:
+            self.count += picked.height
             self._gathered = self._gathered.vstack(picked) if self._gathered.height else picked
 
     def go_on(self) -> None:
-        if self._thread is None:
-            self._start(frame_of(self._batches, self._nothing.schema))
+        if self.running is None:
+            self.running = begin(self._run, frame_of(self._batches, self._nothing.schema))
         if self.is_full:
             self._queue.put(self._gathered)
             self._gathered = self._nothing
 
     def finish(self) -> None:
-        if self._thread is None:
-            self._start(self._gathered.lazy())
+        if self.running is None:
+            self.running = begin(self._run, self._gathered.lazy())
         elif self._gathered.height:
             self._queue.put(self._gathered)
 
     def close(self) -> None:
         self._queue.put(None)
-
-    def join(self) -> None:
-        if self._thread:
-            self._thread.join()
-
-    def _start(self, frame: pl.LazyFrame) -> None:
-        self._thread = Thread(target=self._run, args=(frame,), daemon=True)
-        self._thread.start()
 
     def _run(self, frame: pl.LazyFrame) -> None:
         try:

@@ -5,12 +5,9 @@ quoted and gives up on a stray quote. So its result is used only where none of t
 Any other block goes through a regular expression that knows the whole grammar.
 """
 
-import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from functools import cache, partial
-from itertools import chain
 
 import polars as pl
 
@@ -22,16 +19,9 @@ from tailrace.rows.streams import ahead
 from tailrace_contracts import Contract, ContractError
 
 FORMULA = r"'*[-=+@\t\r]"  # What makes a spreadsheet compute a cell, behind any earlier escapes.
-_SEARCHED_BYTES = 4 << 20
 # Text that polars takes for the start of a file: zlib's, of which it finds no rows, and a mark.
 _SIGNATURES = (b"x\x01", b"x^", b"x\xda", BOM_UTF8)
 _OPEN_QUOTE = r' *"(?:[^"]|"")*'
-_DECIMAL_COMMA = re.compile(rb",(?<=[0-9],)(?:[0-9]{1,2}(?![0-9])|[0-9]{4})")
-_QUOTED_DECIMAL_COMMA = re.compile(rb'"-?[0-9.]+,(?:[0-9]{1,2}|[0-9]{4,})"')
-_DOTTED_MILLIONS = re.compile(rb"\.(?<=[0-9]\.)(?<!\.[0-9]{3}\.)[0-9]{3}\.[0-9]{3}(?![0-9.])")
-_THREE_PLACES = re.compile(rb"\.(?<=[0-9]\.)[0-9]{3}(?![0-9.])")
-_POINT_OR_THOUSAND = r"^[\s(+\u2212-]*[1-9][0-9]{0,2}\.[0-9]{3}[\s)-]*$"
-_DECIMAL_POINT = r"^[\s(+\u2212-]*[0-9,' ]*\.[0-9]+(?:[eE][-+]?[0-9]+)?[\s)-]*$"
 
 
 class CsvReader:
@@ -68,7 +58,7 @@ class CsvReader:
         self._preamble_bytes = int(top["bytes"].head(header.row).sum())
         # Where even headers and numbers are quoted, "" is the only way to write "nothing".
         written = top.slice(header.row - 1).filter(pl.col("cells").list.len() == len(self._cells))
-        self._top = written["cells"].head(HEADER_ROWS) if has_header else written["cells"].clear()
+        self._top = written["cells"].head(HEADER_ROWS if has_header else 0)
         self._quotes_all = has_header and written["quoted"].all()
 
     def batches(self) -> Iterator[pl.DataFrame]:
@@ -90,6 +80,12 @@ class CsvReader:
                 "or check whether the file was cut short."
             )
 
+    def first_fractions(self) -> dict[str, list[str]]:
+        """Some cells from the top of each column whose numbers may have decimals."""
+        rows, names = self._top.to_list(), self._table.names
+        places = {name: names.index(name) for name in self._table.fraction_names}
+        return {name: [row[at] for row in rows if row[at]] for name, at in places.items()}
+
     def _lines(self) -> Iterator[bytes]:
         """All below the header, cut where rows seem to end."""
         rest, skip = b"", self._preamble_bytes
@@ -102,24 +98,6 @@ class CsvReader:
                 break  # That line is enough to be refused, with the number of its row.
         if rest:
             yield _terminated(rest)
-
-    def has_doubtful_points(self) -> bool:
-        """Whether some number is like 1.500, and none has a point that must mark decimals."""
-        names = self._table.fraction_names
-        top = pl.DataFrame(self._top.to_list(), dict(self._cells), orient="row")
-        is_doubtful = False
-        for batch in chain([top], self._batches_with_points() if names else []):
-            for cells in batch.select(names or pl.all()):
-                either = cells.str.contains(_POINT_OR_THOUSAND)
-                if (cells.str.contains(_DECIMAL_POINT) & ~either).any():
-                    return False
-                is_doubtful |= either.any()
-        return is_doubtful
-
-    def _batches_with_points(self) -> Iterator[pl.DataFrame]:
-        """A search is far cheaper than parsing, and most files end here."""
-        if any(map(_THREE_PLACES.search, self._file.blocks())):
-            yield from self.batches()
 
     def _head(self) -> bytes:
         head = b""
@@ -276,15 +254,3 @@ def _whole_rows(data: bytes) -> tuple[bytes, bytes]:
         earlier = data.rfind(b"\n", 0, max(cut - 1, 0)) + 1
         quotes, cut = quotes - data.count(b'"', earlier, cut), earlier
     return data[:end], data[end:]
-
-
-def has_decimal_commas(file: TextFile, separator: str) -> bool:
-    """Whether some number shows that in this file a point may mark thousands."""
-    with closing(file.blocks(_SEARCHED_BYTES)) as blocks:
-        first = next(blocks, b"")
-        # These two are too rare, and too slow to find, to be worth a pass over a large file.
-        if _DOTTED_MILLIONS.search(first) or _QUOTED_DECIMAL_COMMA.search(first):
-            return True
-        return separator != "," and any(
-            b"," in block and _DECIMAL_COMMA.search(block) for block in chain([first], blocks)
-        )

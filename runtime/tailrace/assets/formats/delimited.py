@@ -34,7 +34,8 @@ class Csv(Untyped, frozen=True, kw_only=True):
             raise ValueError("separator is one ASCII character, and not a quote, space or line end")
 
     def _scan(self, path: Path, contract: Contract, scratch: Path) -> Scan:
-        from tailrace.assets.formats.csv_reader import CsvReader, has_decimal_commas
+        from tailrace.assets.formats.csv_points import points_are_in_doubt
+        from tailrace.assets.formats.csv_reader import CsvReader
         from tailrace.assets.formats.table import with_nulls
         from tailrace.rows.streams import frame_of
 
@@ -48,11 +49,7 @@ class Csv(Untyped, frozen=True, kw_only=True):
             trim=self.trim,
             unescape=self.escape_formulas,
         )
-        commas_seen = not self.decimal and (
-            has_decimal_commas(file, reader.separator)
-            # Semicolons are the custom where a comma marks decimals and a point thousands.
-            or (reader.separator == ";" and reader.has_doubtful_points())
-        )
+        commas_seen = not self.decimal and points_are_in_doubt(file, reader)
         frame = with_nulls(frame_of(reader.batches, reader.schema), self.null_values)
         return Scan(frame, notation=self._notation(commas_seen=commas_seen))
 

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Generator, Iterator
-from io import BufferedReader
+from io import SEEK_CUR, BufferedReader
 from itertools import filterfalse, islice
 from pathlib import Path
 from typing import IO, cast
@@ -13,6 +13,7 @@ from tailrace_contracts import ContractError
 
 BLOCK_BYTES = 7 << 20  # Smaller ones cost more time. From 8 MiB, memory creeps up on long files.
 MAX_ROW_BYTES = 16 << 20
+_NEAR_BYTES = 1 << 16
 # The rest are too like one another to be told apart for sure, so they must be declared.
 _UNDECLARED = (
     *("utf-8", "utf-8-sig", "cp1252"),
@@ -132,7 +133,14 @@ def end_of_lines(data: bytes) -> int:
 
 def _read_block(file: IO[bytes], size: int) -> bytes:
     """Up to a line end if one is near, and never into the midst of a character in UTF-8."""
-    block, rest = file.read(size), file.readline(1 << 16)
+    if isinstance(file, BufferedReader):  # Finding the end first spares a copy of the block.
+        start = file.tell()
+        size = file.seek(size, SEEK_CUR) + len(file.readline(_NEAR_BYTES)) - start
+        file.seek(start)
+    block = file.read(size)
+    if block.endswith(b"\n"):
+        return block
+    rest = file.readline(_NEAR_BYTES)
     for _ in range(3):
         if not rest.endswith(b"\n") and b"\x80" <= cast(BufferedReader, file).peek(1)[:1] < b"\xc0":
             rest += file.read(1)
