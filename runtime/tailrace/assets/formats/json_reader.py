@@ -21,6 +21,7 @@ from tailrace.rows.reserved import RAW, ROW
 from tailrace.rows.streams import ahead, frame_of
 from tailrace_contracts import Contract, ContractError
 
+_BLOCK_BYTES = 3 << 20  # Several copies of each are alive at once.
 _NOT_FINITE = r"[:,\[]\s*-?(?:NaN|Infinity)\b"
 _NOT_FINITE_ADVICE = "JSON has no NaN or Infinity, so write null"
 _DECIMAL_COMMA = re.compile(rb',(?<=[0-9],)(?:[0-9]{1,2}|[0-9]{4,})"')
@@ -51,7 +52,7 @@ def has_decimal_commas(file: TextFile, contract: Contract) -> bool:
 def lines_of(file: TextFile) -> Iterator[pl.DataFrame]:
     """Batches of each record's number and text."""
     row, rest = 1, b""
-    for block in chain(file.blocks(), [b"\n"]):
+    for block in chain(file.blocks(_BLOCK_BYTES), [b"\n"]):
         data = rest + block
         end = end_of_lines(data)
         lines, rest = data[:end], data[end:]
@@ -59,7 +60,8 @@ def lines_of(file: TextFile) -> Iterator[pl.DataFrame]:
             lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         try:
             # After a line end, no text can be taken for the signature of a compressed file.
-            texts = pl.read_lines(b"\n" + lines).to_series()[1:]
+            lead = b"" if lines.startswith(b"{") else b"\n"
+            texts = pl.read_lines(lead + lines).to_series()[len(lead) :]
         except pl.exceptions.PolarsError:
             raise file.undecodable() from None
         is_long = (texts.str.len_bytes() > MAX_ROW_BYTES).append(
@@ -68,7 +70,10 @@ def lines_of(file: TextFile) -> Iterator[pl.DataFrame]:
         if is_long.any():
             advice = "If the file is one array, use the json plugin."
             raise file.too_long(row + is_long.arg_true()[0], advice)
-        batch = _numbered(texts.str.strip_chars(" \t"), row).filter(pl.col(RAW) != "")
+        batch = _numbered(texts, row)
+        if not (texts.str.starts_with("{").all() and texts.str.ends_with("}").all()):
+            batch = batch.with_columns(texts.str.strip_chars(" \t").alias(RAW))
+            batch = batch.filter(pl.col(RAW) != "")
         if row == 1 and batch[RAW].head(1).str.contains(r"^(?:\[\s*(?:\{|$)|\{$)").any():
             raise ContractError(
                 f"{file.path} is one JSON document, and not an object a line. Use the json plugin."

@@ -60,8 +60,10 @@ class TidyRecords:
 
     def tabulate(self, texts: pl.Series) -> pl.DataFrame:
         """The columns that `rows.records.tabulate` would give."""
-        lines = texts.str.replace_all("\n", " ", literal=True).str.join("\n").cast(pl.Binary)
-        cells = pl.read_ndjson(lines[0], schema=dict.fromkeys(self._sources.values(), pl.String))
+        is_broken = texts.str.contains("\n", literal=True).any()
+        lines = texts.str.replace_all("\n", " ", literal=True) if is_broken else texts
+        schema = dict.fromkeys(self._sources.values(), pl.String)
+        cells = pl.read_ndjson(lines.str.join("\n").cast(pl.Binary)[0], schema=schema)
         columns = {RAW: pl.lit(texts), FAULT: pl.lit(None, pl.String)}
         for name, key in self._sources.items():
             columns |= {name: pl.col(key), misfit(name): pl.lit(False)}
