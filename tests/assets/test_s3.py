@@ -1,7 +1,12 @@
 """Objects and folders in an S3-compatible server."""
 
+import gzip
+import json
 import os
+import subprocess
+import sys
 from datetime import timedelta
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -161,3 +166,61 @@ def test_an_object_that_cannot_be_read_is_named_by_its_key(asset, client, s3_buc
     client.put_object(Bucket=s3_bucket, Key="in/a.parquet", Body=b"id\n1\n")
     with pytest.raises(ContractError, match=f"s3://{s3_bucket}/in/a.parquet is not a Parquet"):
         read(asset("in/"), Person)
+
+
+LATE_RUN = """
+import json, sys, threading
+from tailrace import Data, Extract, Load, Pipeline, Profile
+
+def later():
+    threading.main_thread().join()
+
+    class Row(Data):
+        id: int
+
+    class Copy(Pipeline):
+        raw = Extract[Row](asset="in")
+        out = Load(input=raw.valid, asset="out")
+
+    Copy.run(Profile(assets=json.loads(sys.argv[1])))
+
+threading.Thread(target=later).start()
+"""
+
+
+def test_a_thread_can_read_and_write_after_the_main_one_has_ended(asset, client, s3_bucket):
+    for number in (1, 2):
+        write(asset(f"in/{number}.parquet"), people(number))
+    assets = json.dumps({"in": asset("in/"), "out": asset("out.csv", plugin="csv")})
+    ended = subprocess.run([sys.executable, "-c", LATE_RUN, assets], capture_output=True, text=True)
+    assert not ended.stderr, ended.stderr
+    assert client.get_object(Bucket=s3_bucket, Key="out.csv")["Body"].read() == b"id\n1\n2\n"
+
+
+@pytest.mark.parametrize(
+    ("key", "tail"), [("a.csv", b'"1,a\n'), ("a.csv", b"1,\xff\xfe\n"), ("a.csv.gz", b"")]
+)
+def test_a_fault_in_the_midst_of_an_object_names_the_object(asset, client, s3_bucket, key, tail):
+    content = b"id,name\n" + b"1,a\n" * 3_000_000 + tail
+    body = gzip.compress(content, 1)[:-100] if key.endswith(".gz") else content
+    client.put_object(Bucket=s3_bucket, Key=key, Body=body)
+    with pytest.raises(ContractError, match=f"s3://{s3_bucket}/{key}"):
+        read(asset(key, plugin="csv"), Person)
+
+
+@pytest.mark.parametrize("size", [0, 9, 10, 11, 95])
+def test_a_download_in_parts_is_the_object(client, s3_bucket, monkeypatch, size):
+    monkeypatch.setattr(bucket, "_PART_BYTES", 10)
+    client.put_object(Bucket=s3_bucket, Key="a", Body=(content := os.urandom(size)))
+    (file := Path("copy")).write_bytes(b"longer, and left by an earlier download" * 9)
+    assert bucket.Bucket(client, s3_bucket).download("a", file).read_bytes() == content
+
+
+def test_an_object_that_is_replaced_during_its_download_is_never_mixed(client, s3_bucket):
+    def replace(**_):
+        client.put_object(Bucket=s3_bucket, Key="a", Body=os.urandom(9))
+
+    replace()
+    client.meta.events.register("after-call.s3.HeadObject", replace)
+    with pytest.raises(client.exceptions.ClientError, match="PreconditionFailed"):
+        bucket.Bucket(client, s3_bucket).download("a", Path("copy"))

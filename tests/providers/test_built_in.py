@@ -33,7 +33,7 @@ import sys, tailrace.providers, tailrace.inbox
 from tailrace.assets import bind_sink
 bind_sink("a", {"plugin": "csv", "path": "s3://bucket/a.csv"})
 bind_sink("b", {"plugin": "sql", "url": "***", "table": "b"})
-heavy = {"polars", "pyarrow", "psycopg", "sqlalchemy", "httpx", "redis", "boto3"}
+heavy = {"polars", "pyarrow", "psycopg", "sqlalchemy", "httpx", "redis", "botocore"}
 print(*heavy & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+# polars needs this, and it cannot be imported later by a thread that has outlived the main one.
+import concurrent.futures.thread  # noqa: F401
 import sys
 from collections.abc import Iterable, Mapping
 from os import PathLike

@@ -1,35 +1,36 @@
 """The few things that sources and sinks ask of a bucket.
 
-boto3 is used for its conditional and multipart writes. A multipart upload is invisible until it
-is completed, which is exactly staging and publishing.
+botocore is used for its conditional and multipart writes. A multipart upload is invisible until it
+is completed, which is exactly staging and publishing. boto3's transfers are not, since their
+thread pool refuses work once the main thread has ended.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
+from shutil import copyfileobj
 from threading import Lock
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from tailrace.assets.filesink import FileOptions
+from tailrace.assets.s3.parallel import THREADS, in_parallel
 from tailrace.errors import PermanentError, TransientError
 from tailrace.extras import require
 from tailrace.secrets import MASK
 
 if TYPE_CHECKING:
-    from boto3 import Session
+    from botocore.session import Session
     from types_boto3_s3 import S3Client
     from types_boto3_s3.type_defs import CompletedPartTypeDef
 
-THREADS = 8
-
 _PART_BYTES = 8 * 2**20
 _MOST_PARTS = 10_000
+_MOST_TRIES = 3  # At a part whose download breaks off.
 _ABANDONED_AFTER = timedelta(days=1)
 _PASSING_STATUSES = (408, 429)
 _ENDPOINT = re.compile(r"https?://[^/\s]")
@@ -87,7 +88,25 @@ class Bucket:
         return Stored(found["ETag"], found["Metadata"])
 
     def download(self, key: str, file: Path) -> Path:
-        self._client.download_file(self._name, key, str(file))
+        place: dict[str, Any] = {"Bucket": self._name, "Key": key}
+        found = self._client.head_object(**place)
+        place["IfMatch"] = found["ETag"]  # Or its parts could be of two versions.
+
+        def fetch(start: int, tries: int = _MOST_TRIES) -> None:
+            part = self._client.get_object(
+                **place, Range=f"bytes={start}-{start + _PART_BYTES - 1}"
+            )
+            try:
+                with closing(part["Body"]) as body, file.open("r+b") as copy:
+                    copy.seek(start)
+                    copyfileobj(body, copy, 2**18)
+            except _network_faults():
+                if tries == 1:
+                    raise
+                fetch(start, tries - 1)
+
+        file.write_bytes(b"")
+        in_parallel(fetch, range(0, found["ContentLength"], _PART_BYTES))
         return file
 
     def delete(self, key: str) -> None:
@@ -118,8 +137,7 @@ class Bucket:
             published = True
 
         try:
-            with ThreadPoolExecutor(THREADS) as pool:
-                parts = [*pool.map(send, range(0, max(size, 1), step))]
+            parts = in_parallel(send, range(0, max(size, 1), step))
             yield publish
         finally:
             if not published:
@@ -143,9 +161,8 @@ class Bucket:
 
 @contextmanager
 def open_bucket(options: S3Options, action: str) -> Iterator[Bucket]:
-    """Connect. boto3's errors leave the block as ours, and begin with `action`."""
-    require("boto3", "s3")
-    from boto3.exceptions import RetriesExceededError
+    """Connect. botocore's errors leave the block as ours, and begin with `action`."""
+    require("botocore", "s3")
     from botocore import exceptions
     from botocore.config import Config
 
@@ -157,7 +174,7 @@ def open_bucket(options: S3Options, action: str) -> Iterator[Bucket]:
     )
     try:
         with _SESSION_LOCK:  # A session is not safe to share, and a client is.
-            client = _session().client(
+            client = _session().create_client(
                 "s3",
                 endpoint_url=options.endpoint_url,
                 region_name=options.region,
@@ -167,8 +184,8 @@ def open_bucket(options: S3Options, action: str) -> Iterator[Bucket]:
                 config=config,
             )
         with closing(client):
-            yield Bucket(client, options.bucket)
-    except (exceptions.ConnectionError, exceptions.HTTPClientError, RetriesExceededError) as error:
+            yield Bucket(cast("S3Client", client), options.bucket)
+    except _network_faults() as error:
         raise ConnectionError(f"{action}: {error}") from None
     except exceptions.ClientError as error:
         raise _translate(error, action) from None
@@ -179,9 +196,15 @@ def open_bucket(options: S3Options, action: str) -> Iterator[Bucket]:
 @cache
 def _session() -> Session:
     """One for the process, because it takes long to load the description of the service."""
-    import boto3
+    from botocore.session import get_session
 
-    return boto3.Session()
+    return get_session()
+
+
+def _network_faults() -> tuple[type[Exception], ...]:
+    from botocore import exceptions
+
+    return exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError
 
 
 def _status(error: Any) -> int:

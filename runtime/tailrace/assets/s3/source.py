@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,11 +12,21 @@ from msgspec.structs import replace
 from tailrace.assets.base import FileInfo, Scan, Source
 from tailrace.assets.codec import Codec
 from tailrace.assets.layout import is_read_by, is_read_in_folder
-from tailrace.assets.s3.bucket import THREADS, Bucket, S3Options, locate, open_bucket
+from tailrace.assets.s3.bucket import Bucket, S3Options, locate, open_bucket
+from tailrace.assets.s3.parallel import in_parallel
 from tailrace.errors import PermanentError
 
 if TYPE_CHECKING:
     from tailrace_contracts import Contract
+
+
+class _Copy(type(Path())):  # type: ignore[misc]
+    """A message names the object in its place, even one that comes long after it was opened."""
+
+    origin: str | None = None  # A path that is derived from it has none.
+
+    def __format__(self, spec: str) -> str:
+        return format(self.origin or str(self), spec)
 
 
 class S3Source(Source):
@@ -33,19 +42,22 @@ class S3Source(Source):
     def read(self, contract: Contract, scratch: Path) -> list[Scan]:
         scratch.mkdir(parents=True, exist_ok=True)
         with open_bucket(self._options, f"Cannot read {self.location}") as bucket:
-            keys = sorted(self._objects(bucket))
-            files = [scratch / f"{at}.copy{_ending(key)}" for at, key in enumerate(keys)]
-            with ThreadPoolExecutor(THREADS) as pool:
-                list(pool.map(bucket.download, keys, files))
-        if not keys:
+
+            def copy(numbered: tuple[int, str]) -> _Copy:
+                at, key = numbered
+                file = _Copy(bucket.download(key, scratch / f"{at}.copy{_ending(key)}"))
+                file.origin = f"s3://{self._options.bucket}/{key}"
+                return file
+
+            copies = in_parallel(copy, [*enumerate(sorted(self._objects(bucket)))])
+        if not copies:
             raise PermanentError(
                 f"{self._where}: there is no {self._options.plugin} file at {self.location}. "
                 "Upload it, or correct the asset's 'path'."
             )
-        origin = f"s3://{self._options.bucket}/"
         return [
-            self._codec.read(file, origin + key, contract, scratch / str(at))
-            for at, (key, file) in enumerate(zip(keys, files, strict=True))
+            self._codec.read(file, f"{file}", contract, scratch / str(at))
+            for at, file in enumerate(copies)
         ]
 
     def version(self) -> str:
