@@ -20,7 +20,7 @@ class Crash(LogError):
 class Disk:
     """A log, as a list of commits. It can end at any of them, and lose all that was not synced."""
 
-    try_append = Log.try_append
+    try_append, require = Log.try_append, Log.require
 
     def __init__(self, *, tears=False):
         self.tears = tears  # Whether each event is a commit, so that a crash can follow any.

@@ -55,7 +55,7 @@ def check_order(events):
             for stale in [each for each in {*words, *succeeded} if each[0] in event.stale]:
                 words.pop(stale, None)
                 succeeded.discard(stale)
-            if event.stale:  # A pipeline that had succeeded must then start over.
+            if event.stale or event.outdated:  # A pipeline that had succeeded starts over.
                 words[None, ()] += "|"
             for decided in [each for each in words if each[0] in event.rerun + event.assume_done]:
                 words[decided] += "|" * bool(words[decided])  # So may a step, on a decision.

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -15,10 +15,13 @@ from simulation.machine import Crash, Disk, Tasks, TrioClock
 from simulation.order import check_order
 from simulation.programs import RandomFlow, RandomPipeline
 from simulation.world import World
-from tailrace import RunRefused, RunResult, Runtime
+from tailrace import RunRefused, RunResult, Runtime, node
 from tailrace.core.replay import replay
 from tailrace.engine import checkpoints
+from tailrace.engine.abandonment import Unloadable
 from tailrace.engine.clock import CLOCK
+from tailrace.engine.loops import callers_loop
+from tailrace.engine.request import Control
 from tailrace.engine.threads import WORKERS
 
 SCHEDULES_A_PROGRAM = 20
@@ -80,7 +83,10 @@ class Simulation:
             room = None
             cancel_after = self.random.choice((0, 0.5, 30, *[1e9] * 9)) if stormy else 1e9
             try:
-                result = await self.live(cancel_after, decisions)
+                if stormy_lives and self.is_orphan() and self.random.random() < 0.3:
+                    result = await self.cancel_dead_run()
+                else:
+                    result = await self.live(self.run_again, cancel_after, decisions)
             except RunRefused as refusal:
                 named = re.findall(r"step '(\w+)' is out of date", str(refusal))
                 decisions = self.decide(decisions, named, stale=True)
@@ -114,20 +120,62 @@ class Simulation:
             decisions.setdefault("assume_done" if done else "rerun", []).append(step_id)
         return decisions
 
-    async def live(self, cancel_after, decisions):
+    def is_orphan(self):
+        return bool(self.disk.events) and self.disk.events[-1].type != "run_finished"
+
+    async def run_again(self, cancel_after, decisions):
+        target, arguments = self.program.target, self.program.arguments
+        with trio.move_on_after(cancel_after):
+            return await self.runtime.arun(
+                target, *arguments, run_id="run", raise_on_failure=False, **decisions
+            )
+
+    async def cancel(self, target):
+        """`Runtime.cancel`, but where that would block for a run, this awaits it."""
+        with patch.object(self.runtime, "_run") as blocking:
+            self.runtime.cancel("run", target)
+        if not blocking.called:
+            return RunResult.of(replay(self.disk.events), self.disk.events, self.folder)
+        target, value, options, cause = blocking.call_args.args
+        launcher = self.runtime._launcher(callers_loop())
+        return await launcher.execute(target, options, Control(), value, cause)
+
+    async def cancel_dead_run(self):
+        """As `tailrace cancel` does: with the run's code, with other code, or with none."""
+        before, own = [*self.disk.events], self.program.target
+        other = node(lambda: None, name="other").named(before[0].graph.pipeline.id)
+        target = self.random.choice((own, own, other, Unloadable(ImportError())))
+        try:
+            result = await self.live(self.cancel, target)
+        except RunRefused:
+            assert isinstance(target, Unloadable), "nothing bars a cancel that has code"
+            assert self.disk.events == before, "a cancel that is refused records nothing"
+            return None
+        if result:
+            self.counts["dead runs cancelled"] += 1
+            self.check_cancel(before, result, has_own_code=target is own)
+        return result
+
+    def check_cancel(self, before, result, *, has_own_code):
+        added = result.events[len(before) :]
+        assert all(it.type != "attempt_started" for it in added), "a cancel starts no step"
+        assert has_own_code or not result.success, "work that was not reviewed is no success"
+        # A callback that was still owed may refuse an output, and a resource may fail to close.
+        spoilt = {
+            it.step_id for it in added if it.type == "output_refused" or getattr(it, "errors", ())
+        }
+        for key, task in replay(before).tasks.items():
+            if task.result and task.step_id not in spoilt:
+                assert result.state.tasks[key].result == task.result, "a cancel discards no work"
+        hooks = self.runtime.plan(self.program.target).graph.pipeline.hooks
+        if has_own_code and result.status == "cancelled" and "on_cancel" in hooks:
+            assert any(it.hook == "on_cancel" for it in result.events), "on_cancel is called"
+
+    async def live(self, work, *arguments):
         """One process's life. Returns its result, if it lived to see one."""
         result, program, world = None, self.program, self.world
-        try:
-            with trio.move_on_after(cancel_after):
-                result = await self.runtime.arun(
-                    program.target,
-                    *program.arguments,
-                    run_id="run",
-                    raise_on_failure=False,
-                    **decisions,
-                )
-        except Crash:
-            pass
+        with suppress(Crash):
+            result = await work(*arguments)
         await self.workers.drain()
         assert not world.violations, world.violations
         assert not self.disk.claimed

@@ -1,14 +1,15 @@
 import pytest
 
 from simulation.schedules import crash_everywhere, simulate
-from tailrace.core import phases, policy, resume
+from tailrace.core import phases, policy, resume, stamps
 from tailrace.engine.run import Run
 
 
 @pytest.mark.parametrize("first", [0, 200])
 def test_seeded_schedules_keep_every_promise(first):
     counts = simulate(range(first, first + 200))
-    assert all(counts[each] for each in ("crashes", "power cuts", "failed", "cancelled"))
+    troubles = ("crashes", "power cuts", "failed", "cancelled", "dead runs cancelled")
+    assert all(counts[each] for each in troubles)
 
 
 @pytest.mark.parametrize("program", [0, 1, 2, 3])
@@ -31,7 +32,14 @@ def redo_successes(task, start_over=resume._start_over):
     start_over(task)
 
 
+def discard_on_cancel(state, at, *, run_resumed=stamps.run_resumed, **fields):
+    if fields.get("cancel"):
+        fields["stale"] = {it.step_id: "" for it in state.tasks.values() if it.result}
+    return run_resumed(state, at, **fields)
+
+
 BREAKS = {
+    "cancelling a dead run discards its work": (stamps, "run_resumed", discard_on_cancel),
     "an unsafe step is repeated": (policy, "is_safe_to_start", lambda task: True),
     "the attempt limit is off by one": (policy, "retry_obstacle", retry_once_more),
     "completed callbacks are forgotten": (phases, "owe", owe_again),
