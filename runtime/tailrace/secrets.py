@@ -122,6 +122,16 @@ def holds_secret(encoded: bytes) -> bool:
     return any(map(encoded.__contains__, _revealed))
 
 
+def file_holds_secret(fetch: Callable[[], Path]) -> bool:
+    """The file is fetched only if there is something to look for."""
+    if not _revealed:
+        return False
+    from mmap import ACCESS_READ, mmap
+
+    with fetch().open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+        return any(content.find(form) >= 0 for form in _revealed)
+
+
 def _learn(text: str, *, declared: bool) -> None:
     global _masked, _revealed
     if len(text) < SHORTEST or _known.get(text) in (True, declared):

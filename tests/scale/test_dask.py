@@ -239,6 +239,25 @@ def test_a_value_with_a_secret_that_the_worker_was_never_given_is_refused(profil
     assert "contains a secret" in failures(result)[0].message
 
 
+@pytest.mark.parametrize("place", ["folder", "bucket"])
+def test_a_frame_with_a_secret_that_the_worker_was_never_given_is_refused_and_erased(
+    profile, place, on_s3, s3_options, s3_bucket
+):
+    (token := Path("token").absolute()).write_text(secret := f"marker-in-{place}-frame")
+    unused = {"provider": lambda token: token, "token": Secret.file(token)}
+    profile = profile.replace(resources={"api": unused}, **(on_s3 if place == "bucket" else {}))
+    leaks = node(lambda x: [pl.DataFrame({"cell": [x, token.read_text()]}) for _ in "ab"])
+
+    result = leaks.run("a", profile=profile, raise_on_failure=False)
+
+    assert "a frame in it contains a secret" in failures(result)[0].message
+    client = s3_client(s3_options)
+    keys = [it["Key"] for it in client.list_objects_v2(Bucket=s3_bucket).get("Contents", ())]
+    stored = [client.get_object(Bucket=s3_bucket, Key=key)["Body"].read() for key in keys]
+    stored += (file.read_bytes() for file in profile.state.rglob("*") if file.is_file())
+    assert not any(secret.encode() in content for content in stored)
+
+
 def test_a_step_that_uses_the_callers_own_object_stays_here(profile):
     @node
     def keep(x: int, kept: Resource[list]) -> None:

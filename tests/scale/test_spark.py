@@ -1,6 +1,9 @@
 """Spark must reach the verdicts that polars reaches, on the same rows."""
 
+import os
 import re
+import subprocess
+import sys
 import threading
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -303,6 +306,39 @@ def test_a_failure_is_explained_without_cells_or_java(profile, body, options, sa
     with pytest.raises(RunFailed, match=said) as caught:
         pipeline_of(Number, body, **options).run(profile=profile)
     assert not re.search(r"cell\d|\tat org", str([*caught.value.result.events]))
+
+
+LEAKY = """
+from pyspark.sql import functions as f
+from scale.test_spark import NUMBERS, Number, Profile, pipeline_of
+from tailrace import Secret
+
+token = Secret.env("TOKEN").reveal()
+
+def call_api(n):
+    raise ValueError(f"refused {token}\\nand more")
+
+resources = {"spark": {"provider": "spark", "master": "local[1]"}}
+profile = Profile(dataframe_engine="pyspark", resources=resources, assets=NUMBERS)
+for body in (
+    lambda numbers: numbers.select(f.udf(call_api)("n").alias("n")),
+    lambda numbers: numbers.select(f.concat(f.lit("cell"), "n").cast("int").alias("n")),
+):
+    result = pipeline_of(Number, body).run(profile=profile, raise_on_failure=False)
+    errors = [it.error for it in result.events if it.type == "attempt_failed"]
+    print(errors[0], errors[0].traceback)
+"""
+
+
+@heavy
+def test_sparks_own_log_shows_no_secret_or_cell_of_a_task_that_failed():
+    environment = {**os.environ, "TOKEN": "swordfish", "PYTHONPATH": os.pathsep.join(sys.path)}
+    ended = subprocess.run(
+        [sys.executable, "-c", LEAKY], env=environment, capture_output=True, text=True, check=True
+    )
+    assert not re.search(r"swordfish|cell\d", ended.stdout + ended.stderr)
+    for said in ("ValueError: refused ***\nand more", "in call_api", "CAST_INVALID_INPUT"):
+        assert said in ended.stdout
 
 
 def endless(trackers, numbers):

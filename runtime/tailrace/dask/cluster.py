@@ -11,6 +11,9 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
+from distributed import Client, KilledWorker
+from distributed.client import FutureCancelledError
+
 from tailrace.core.records import ErrorInfo
 from tailrace.dask import worker
 from tailrace.dask.local import local_cluster
@@ -18,7 +21,6 @@ from tailrace.dask.orders import Order
 from tailrace.engine.attempts import Fields
 from tailrace.engine.loops import AsyncioLoop
 from tailrace.errors import ConfigurationError, TailraceError
-from tailrace.extras import require
 from tailrace.profile import Execution
 
 MANY = 32  # With more tasks than this in flight, their results are fetched in rounds.
@@ -29,7 +31,6 @@ Outcome = Fields | ErrorInfo | None  # None: no word came, and the order may not
 
 @contextmanager
 def open_cluster(execution: Execution) -> Iterator[Cluster]:
-    require("distributed", "dask")
     with ExitStack() as stack:
         address = execution.scheduler or stack.enter_context(local_cluster(execution.workers))
         loop = AsyncioLoop.start()
@@ -68,7 +69,7 @@ class Cluster:
                     self._client = None
                     await lost.close()
                 try:
-                    self._client = await require("distributed", "dask").Client(
+                    self._client = await Client(  # type: ignore[no-untyped-call, unused-ignore]
                         self._address, asynchronous=True, set_as_default=False, name="tailrace"
                     )
                 except OSError:
@@ -94,9 +95,6 @@ class Cluster:
             raise TailraceError("\n".join(sorted(faults)))
 
     async def _send(self, ticket: str, order: Order) -> Outcome:
-        from distributed import KilledWorker
-        from distributed.client import FutureCancelledError
-
         client = await self.connect()
         # As bytes, since Dask would search anything else for keys and futures.
         self._outbox[ticket] = pickle.dumps((self._name, ticket, order))

@@ -8,6 +8,7 @@ and one that was never begun can be sent again without anyone's leave.
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
 from math import inf
@@ -16,7 +17,7 @@ from uuid import uuid4
 import trio
 from msgspec.structs import replace
 
-from tailrace.core.records import ErrorInfo
+from tailrace.core.records import Checkpoint, ErrorInfo
 from tailrace.dask.cluster import Cluster, Outcome, open_cluster
 from tailrace.dask.orders import Order, order_for
 from tailrace.dask.worker import LOST
@@ -31,7 +32,7 @@ from tailrace.engine.threads import to_completion
 from tailrace.engine.values import HOLDS_SECRET, CannotStore
 from tailrace.plan.model import Binding, Call
 from tailrace.plan.reach import Reach
-from tailrace.secrets import holds_secret
+from tailrace.secrets import file_holds_secret, holds_secret
 
 MOST_SENDS = 10  # Of an order that no worker begins.
 
@@ -52,12 +53,31 @@ async def attempt(activity: Activity) -> Fields:
             fields = await _carry_out(activity, cluster, order)
     finally:
         held.release()
-    if holds_secret(fields.get("value", "").encode()):  # The worker knows only its own.
-        step_id = activity.task.step_id
-        raise CannotStore(f"The value of step {step_id!r} cannot be stored: {HOLDS_SECRET}")
+    # A worker screens a value only for the secrets that it was given.
+    if fields.get("files") and await activity.block(_erase_leaks, checkpoints, fields["files"]):
+        raise _refusal(activity, "a frame in it contains a secret. Drop that column.")
+    if holds_secret(fields.get("value", "").encode()):
+        raise _refusal(activity, HOLDS_SECRET)
     if fields.keys() != {"value"}:
         await activity.block(_receive, checkpoints, fields)
     return fields
+
+
+def _erase_leaks(checkpoints: Checkpoints, frames: Sequence[Checkpoint]) -> bool:
+    """Whether any of the frames held a secret."""
+    leaks = [it.path for it in frames if file_holds_secret(partial(checkpoints.fetch, it.path))]
+    for path in leaks:
+        (file := checkpoints.fetch(path)).write_bytes(b"")
+        if checkpoints.bucket:
+            from tailrace.engine.mirror import Mirror
+
+            Mirror(checkpoints.bucket).upload(path, file)
+        file.unlink()
+    return bool(leaks)
+
+
+def _refusal(activity: Activity, fault: str) -> CannotStore:
+    return CannotStore(f"The value of step {activity.task.step_id!r} cannot be stored: {fault}")
 
 
 def _shared_cluster(run: Run) -> Held:

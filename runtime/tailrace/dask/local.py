@@ -15,8 +15,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import dask
+from dask.system import CPU_COUNT
+from distributed import LocalCluster
+
 from tailrace.errors import TailraceError
-from tailrace.extras import require
 
 
 @contextmanager
@@ -40,9 +43,6 @@ def local_cluster(workers: int | None) -> Iterator[str]:
 
 
 def _serve(folder: Path, workers: int) -> None:
-    import dask
-    from dask.system import CPU_COUNT
-
     settings = {
         "distributed.scheduler.allowed-failures": 0,  # Report a lost worker at once.
         "distributed.worker.daemon": False,  # Steps may start processes.
@@ -50,7 +50,7 @@ def _serve(folder: Path, workers: int) -> None:
     }
     with (
         dask.config.set(settings),
-        require("distributed", "dask").LocalCluster(
+        LocalCluster(  # type: ignore[no-untyped-call, unused-ignore]
             n_workers=workers or CPU_COUNT,
             threads_per_worker=1,
             memory_limit=None,

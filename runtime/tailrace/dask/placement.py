@@ -1,7 +1,7 @@
 """Which steps a worker can take."""
 
 from tailrace.plan.code import innermost
-from tailrace.plan.model import Plan, PlannedStep
+from tailrace.plan.model import Plan, PlannedStep, with_dependencies
 
 
 def can_travel(plan: Plan, planned: PlannedStep) -> bool:
@@ -18,10 +18,7 @@ def can_travel(plan: Plan, planned: PlannedStep) -> bool:
     return all(plan.available[name].call for name in resources_of(plan, planned))
 
 
-def resources_of(plan: Plan, planned: PlannedStep) -> list[str]:
+def resources_of(plan: Plan, planned: PlannedStep) -> tuple[str, ...]:
     """Those that a step's own function needs, directly or not."""
-    names = [*planned.call.resources.values()] if planned.call else []
-    for name in names:
-        if provider := plan.available[name].call:
-            names += provider.resources.values()
-    return [*dict.fromkeys(names)]
+    asked = planned.call.resources.values() if planned.call else ()
+    return with_dependencies(asked, plan.available)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 from py4j.protocol import Py4JJavaError  # type: ignore[import-not-found]
-from pyspark.errors import AnalysisException, PythonException
+from pyspark.errors import AnalysisException
 from pyspark.errors.exceptions.captured import CapturedException
 
 from tailrace.cells import HIDDEN
@@ -14,7 +14,11 @@ from tailrace.engine.activity import Activity
 from tailrace.engine.failures import Failure
 
 _LITERAL = re.compile(r"'.*'|(?<![\w$.])-?\d[\w.:+-]*")
-_ABOUT_DATA = re.compile(r"SQLSTATE: (22|P0)")
+# What follows the frames of the last Python traceback, up to where Java's part begins.
+_FROM_UDF = re.compile(
+    r"(?s).*\(most recent call last\):\n(?: [^\n]*\n)+(.*?)\s*(?:SQLSTATE:|JVM stacktrace:|\tat |$)"
+)
+ABOUT_DATA = "SQLSTATE: (22|P0)"
 
 
 @contextmanager
@@ -31,11 +35,10 @@ def explained(activity: Activity) -> Iterator[None]:
 
 
 def _gist(error: Exception) -> str:
-    if isinstance(error, PythonException):  # From a UDF. Its traceback ends with the error.
-        lines = str(error).partition("JVM stacktrace:")[0].strip().splitlines()
-        return next(line for line in reversed(lines) if not line.startswith(("\t", " ")))
     text = error.java_exception.toString() if isinstance(error, Py4JJavaError) else str(error)
+    if from_udf := _FROM_UDF.match(text):
+        return from_udf[1]
     line = text.strip().partition("\n")[0]
-    if _ABOUT_DATA.search(text):
+    if re.search(ABOUT_DATA, text):
         return _LITERAL.sub(HIDDEN, line.partition(" SQLSTATE")[0])
     return line

@@ -11,6 +11,8 @@ require("pyspark", "spark")
 
 from pyspark.sql import SparkSession  # noqa: E402
 
+from tailrace.spark.quieting import drop_task_errors  # noqa: E402
+
 _starting = threading.Lock()
 
 # Without a cluster, nothing needs to reach the driver from outside.
@@ -43,6 +45,8 @@ def spark(
                 os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
                 os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         session = SparkSession.builder.config(map={**settings, **given}).getOrCreate().newSession()
+        if "spark.log.level" not in given:
+            drop_task_errors(session._jvm)
     # In UTC, or results would depend on the machine.
     for name, value in {"spark.sql.session.timeZone": "UTC", **given}.items():
         if session.conf.isModifiable(name):

@@ -70,8 +70,8 @@ async def _job_for(activity: Activity) -> AsyncIterator[_Job]:
     await activity.open(resource)
     session = activity.lease.value(resource)
     if not isinstance(session, SparkSession):
-        kind = type(session).__name__
-        raise ConfigurationError(f"The resource {resource!r} is a {kind}, not a SparkSession.")
+        kind = with_article(type(session))
+        raise ConfigurationError(f"The resource {resource!r} is {kind}, not a SparkSession.")
     job = _Job(activity, work, session)
     try:
         with explained(activity):
