@@ -29,6 +29,14 @@ def callback_recorder() -> Iterator[testing.CallbackRecorder]:
 
 
 @pytest.fixture
+def async_callback_recorder(
+    callback_recorder: testing.CallbackRecorder,
+) -> testing.CallbackRecorder:
+    """The same recorder, which sees `async def` callbacks too."""
+    return callback_recorder
+
+
+@pytest.fixture
 def faults() -> Iterator[testing.Faults]:
     """Injects failures into the test's runs."""
     from tailrace.testing import Faults

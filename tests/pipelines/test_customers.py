@@ -46,14 +46,14 @@ def test_the_invalid_data_callback_is_called(callback_recorder):
     assert callback_recorder.events == ["on_invalid_data", "on_success"]
 
 
-def test_the_async_write_failure_callback_is_awaited(callback_recorder, capsys):
+def test_the_async_write_failure_callback_is_awaited(async_callback_recorder, capsys):
     Path("out").mkdir()
     Path("out/curated.parquet").mkdir()
 
     result = asyncio.run(Customers.arun(profile=local, raise_on_failure=False))
 
     assert not result.success
-    assert callback_recorder.was_awaited("on_write_failure")
+    assert async_callback_recorder.was_awaited("on_write_failure")
     assert "[operations] curated was not written (PMSTEP301)" in capsys.readouterr().out
 
 

@@ -3,7 +3,7 @@ import sqlite3
 import threading
 from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
-from typing import Annotated, Protocol
+from typing import Annotated, Any, Protocol
 
 import pytest
 import trio
@@ -255,6 +255,28 @@ def test_the_class_form_has_capabilities_and_a_health_check():
 
     found = diagnostic(demanding.validate(having(db=Pool)), "PMRESOURCE501")
     assert "must be capable of transactions" in found.message
+
+
+def test_a_provider_class_is_told_the_type_that_its_askers_agree_on():
+    class Told(ResourceProvider):
+        def resolve(self, resource_type, binding, context):
+            return resource_type.__name__
+
+    class Declared(Told):
+        resource_type = dict
+
+    @node
+    def other(value, db: Resource[bytes]):
+        return db
+
+    @node
+    def untyped(value, db: Resource[Any]):
+        return db
+
+    assert use.run(None, having(db=Told)).value == "str"
+    assert (untyped >> other).run(None, having(db=Told)).value == "bytes"
+    assert (use >> other).run(None, having(db=Told)).value == "Any"
+    assert use.run(None, having(db=Declared)).value == "dict"
 
 
 def test_a_provider_class_may_depend_on_other_resources():

@@ -10,6 +10,7 @@ from operator import methodcaller
 from typing import Any, get_args, get_origin
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tailrace.annotations import Inject
 from tailrace.diagnostics import Code
@@ -50,6 +51,8 @@ class Catalogue:
         self._given = resources
         self._profile = profile
         self._in_progress: list[str] = []
+        # For each provider class that declares no `resource_type`, the types that are asked of it.
+        self._asked: dict[str, list[Any]] = {}
         self.names = tuple(resources or ())
         self.bindings: dict[str, Binding] = {}
 
@@ -84,6 +87,7 @@ class Catalogue:
         if len(matches) == 1:
             _require(self.binding(matches[0]), parameter.inject.requires)
             self._refuse_other_type(matches[0], parameter, asker)
+            self._tell_type(matches[0], parameter.type)
             return matches[0]
         if not matches and not parameter.required:
             return None
@@ -146,6 +150,8 @@ class Catalogue:
         if isinstance(provider, ResourceProvider):
             context = ResourceContext(name=name, scope=settings.scope, profile_name=self._profile)
             resolve = partial(provider.resolve, provider.resource_type, context=context)
+            if provider.resource_type is Any:
+                self._asked[name] = []
             options = {"binding": options}
             call, _ = self._call_provider(resolve, options, where)
             label = f"{provider.name or type(provider).__name__} {provider.version}".strip()
@@ -196,6 +202,17 @@ class Catalogue:
                 parameter = Parameter(name=parameter.name, type=parameter.type, inject=Inject())
             parameters.append(parameter)
         return self.call(provider, parameters), {each.name: each.type for each in parameters}
+
+    def _tell_type(self, name: str, wanted: Any) -> None:
+        """One object serves all who ask, so its provider is told only a type that they agree on."""
+        asked, binding = self._asked.get(name), self.bindings[name]
+        if asked is None or wanted is Any or wanted in asked:
+            return
+        asked.append(wanted)
+        assert binding.call is not None
+        resolve: Any = binding.call.function
+        told = partial(resolve.func, wanted if len(asked) == 1 else Any, **resolve.keywords)
+        self.bindings[name] = replace(binding, call=replace(binding.call, function=told))
 
     def _refuse_other_type(
         self, name: str, parameter: Parameter, asker: Callable[..., Any]
