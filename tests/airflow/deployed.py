@@ -38,6 +38,7 @@ def read_xcoms(**context):
     pull = context["task_instance"].xcom_pull
     CALLS.append((pull("shell"), pull("flaky", key="extra"), list(pull(["flaky", "shell"]))))
     CALLS.append((context["dag"].dag_id, context["task"].task_id, context.get("logical_date")))
+    CALLS.append(dict(context["params"]))
 
 
 def give_up():

@@ -160,7 +160,7 @@ def test_spec_callbacks_and_callables_are_told_the_same(deploy, calls):
                 "bash_command": "echo one; echo {{ ti.xcom_pull('flaky') }} {{ ts }}",
                 "on_success_callback": ["deployed.fail", "deployed.on_success"],
             },
-            python("reads", "read_xcoms"),
+            python("reads", "read_xcoms", op_kwargs={"table": {"a": [1]}, "day": "{{ ds }}"}),
             python("broken", "fail_first", op_args=[9]),
             python("fatal", "give_up", trigger_rule="all_done"),
             {"task_id": "never", "operator": "EmptyOperator"},
@@ -173,6 +173,7 @@ def test_spec_callbacks_and_callables_are_told_the_same(deploy, calls):
     calls.clear()
     result = load_spec(spec).run(params={"logical_date": DAY}, raise_on_failure=False)
     assert calls == on_airflow
+    assert {"table": {"a": [1]}} in calls
     assert ("on_failure", "broken", 2, "ValueError") in calls
     assert states(dag_run) == local_states(result)
 

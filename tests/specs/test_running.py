@@ -87,6 +87,14 @@ def test_the_dags_own_callback_gets_the_error_once(spec):
     assert seen() == [("OSError('gone')", "a")]
 
 
+def test_plain_op_kwargs_are_among_the_params_and_hide_none(spec):
+    text = "dag: {dag_id: d, params: {size: 1}}\n" + STEP % (
+        ", op_kwargs: {table: t, size: 2, days: ['{{ ds }}']}"
+    )
+    spec(text, "def step(**kwargs): seen.extend([kwargs['params'], kwargs['size']])").run()
+    assert seen() == [{"table": "t", "size": 1}, 2]
+
+
 def test_callables_get_the_context_arguments_and_params(spec):
     text = "dag: {dag_id: d, params: {size: 1, name: x}}\n" + STEP % (
         ", op_args: ['{{ macros.ds_add(ds, -1) }}'], op_kwargs: {table: 't_{{ ds_nodash }}'}"
@@ -216,6 +224,19 @@ def test_a_timeout_ends_the_command(spec, library):
     assert result.errors[0].timed_out
     with pytest.raises(ProcessLookupError):
         os.kill(int(Path("pid").read_text()), 0)
+
+
+def test_a_timeout_does_not_wait_for_a_daemon_that_holds_the_commands_output(spec):
+    here = Path.cwd()
+    daemon = f"(until [ -e {here}/over ]; do sleep 0.05; done) &"
+    try:
+        result = bash(
+            spec, f"pwd > {here}/scratch; set -m; {daemon} wait", "execution_timeout: 0.5"
+        )
+        assert result.errors[0].timed_out
+        assert not Path(Path("scratch").read_text().strip()).exists()
+    finally:
+        Path("over").touch()
 
 
 def sensor(spec, more="", code=None, **options):

@@ -136,6 +136,8 @@ class _Writer:
         arguments = {"task_id": task.settings["task_id"]}
         arguments |= self._arguments(task.settings, task.callable_keys)
         del arguments["operator"]
+        if params := self._model.params_of(task):
+            arguments["params"] = params
         if task.operator.section is BigQueryTask:
             if "sql" in arguments:
                 query = {"query": arguments.pop("sql"), "useLegacySql": False}

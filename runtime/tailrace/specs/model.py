@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -116,6 +117,13 @@ class Model(Struct, frozen=True, kw_only=True):
     root: Group
     needs: dict[str, list[str]]  # By task. Each comes after those it needs.
 
+    def params_of(self, task: Task) -> dict[str, Any]:
+        """Those that a task adds to the DAG's. Airflow would not fill in a template among them."""
+        given, shared = task.settings.get("op_kwargs"), self.dag.get("params", {})
+        keywords = given if task.operator.section is sections.PythonTask and given else {}
+        plain = {k: v for k, v in keywords.items() if k not in shared and not _has_template(v)}
+        return {**plain, **task.settings.get("params", {})}
+
     def shared_references(self) -> Iterator[Reference]:
         yield from self.dag.references(*CALLBACK_KEYS, "sla_miss_callback")
         yield from self.default_args.references(*CALLBACK_KEYS)
@@ -126,3 +134,7 @@ class Model(Struct, frozen=True, kw_only=True):
 
     def references(self) -> list[Reference]:
         return [*self.shared_references(), *self.task_references()]
+
+
+def _has_template(value: object) -> bool:
+    return bool(re.search(r"\{[{%#]", repr(value)))

@@ -44,8 +44,9 @@ def _run(job: Job, stop: Event) -> Value:
             start_new_session=True,  # So that all it starts can be ended with it.
         ) as process,
     ):
-        assert process.stdout is not None
-        output = in_background(copy_context(), _echo, process.stdout, job)
+        # The reader closes it. To do that here would wait for any daemon that still holds it.
+        pipe, process.stdout = process.stdout, None
+        output = in_background(copy_context(), _echo, pipe, job)
         while not _has_ended(process, output):
             if stop.is_set():
                 _end(process)
@@ -74,9 +75,10 @@ def _environment(job: Job) -> dict[str, str]:
 def _echo(output: IO[bytes], job: Job) -> str:
     """Show the output as it comes. Returns its last line."""
     line = ""
-    for raw in output:
-        line = raw.decode(errors="backslashreplace").rstrip()
-        job.say(line)
+    with output:
+        for raw in output:
+            line = raw.decode(errors="backslashreplace").rstrip()
+            job.say(line)
     return line
 
 

@@ -96,7 +96,7 @@ def context_of(model: Model, task: Task) -> Context:
     conf.pop(LOGICAL_DATE, None)
     instance = TaskInstance(run, task.id, moment)
     owner = task.settings.over(model.default_args).get("owner", model.metadata.get("owner"))
-    params = {**model.dag.get("params", {}), **task.settings.get("params", {}), **conf}
+    params = {**model.dag.get("params", {}), **model.params_of(task), **conf}
     return {
         "dag": SimpleNamespace(dag_id=dag_id, tags=set(model.dag.get("tags", ()))),
         "dag_run": SimpleNamespace(
