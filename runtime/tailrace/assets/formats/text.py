@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Generator, Iterator
-from io import SEEK_CUR, BufferedReader
+from io import SEEK_CUR, SEEK_END, BufferedReader
 from itertools import filterfalse, islice
 from pathlib import Path
 from typing import IO, cast
@@ -135,7 +135,9 @@ def _read_block(file: IO[bytes], size: int) -> bytes:
     """Up to a line end if one is near, and never into the midst of a character in UTF-8."""
     if isinstance(file, BufferedReader):  # Finding the end first spares a copy of the block.
         start = file.tell()
-        size = file.seek(size, SEEK_CUR) + len(file.readline(_NEAR_BYTES)) - start
+        end = file.seek(size, SEEK_CUR) + len(file.readline(_NEAR_BYTES))
+        # Room for all that is asked for is set aside first, and what is unused leaves a gap.
+        size = max(min(end, file.seek(0, SEEK_END)) - start, 0)
         file.seek(start)
     block = file.read(size)
     if block.endswith(b"\n"):
