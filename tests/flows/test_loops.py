@@ -223,3 +223,55 @@ def test_leaving_a_plain_with_inside_a_loop_does_not_deadlock():
         runtime.close()
 
     trio.run(main)
+
+
+def test_quick_steps_leave_the_callers_loop_time_to_cancel_them():
+    done = []
+    flow = node(lambda x: done.append(x)).each(limit=1)
+
+    async def main():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(flow.arun, list(range(5000)))
+            while not done:
+                await trio.lowlevel.checkpoint()
+            nursery.cancel_scope.cancel()
+
+    trio.run(main)
+    assert len(done) < 2500
+
+
+def test_a_run_that_is_cancelled_in_a_def_step_keeps_the_callers_context_variables():
+    seen, freed = [], threading.Event()
+
+    async def main():
+        REQUEST.set("r1")
+        token = trio.lowlevel.current_trio_token()
+
+        @node
+        def hold():
+            token.run_sync_soon(scope.cancel)
+            freed.wait()
+
+        flow = hold.named("held", callbacks={"on_cancel": lambda _: seen.append(REQUEST.get())})
+        with trio.CancelScope() as scope:
+            await flow.arun()
+
+    trio.run(main)
+    freed.set()
+    assert seen == ["r1"]
+
+
+async def through_a_thread():
+    async def look():
+        return REQUEST.get()
+
+    def come_back():
+        REQUEST.set("the thread's")
+        return trio.from_thread.run(look)
+
+    return await trio.to_thread.run_sync(come_back)
+
+
+@pytest.mark.parametrize("function", [through_a_thread, lambda: through_a_thread()])
+def test_a_coroutine_on_trio_has_a_task_of_its_own(function):
+    assert node(function).run(None, executing(async_library="trio")).value == "the thread's"

@@ -81,7 +81,7 @@ class Simulation:
                 room = self.random.randrange(40)
             self.disk.boot(room if room or self.disk.events else None)
             room = None
-            cancel_after = self.random.choice((0, 0.5, 30, *[1e9] * 9)) if stormy else 1e9
+            cancel_after = self.random.choice((0, 0.15, 0.5, 30, *[1e9] * 9)) if stormy else 1e9
             try:
                 if stormy_lives and self.is_orphan() and self.random.random() < 0.3:
                     result = await self.cancel_dead_run()

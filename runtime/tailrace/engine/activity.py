@@ -17,7 +17,7 @@ from tailrace.core.records import Cause, ErrorInfo
 from tailrace.core.state import Task
 from tailrace.engine import values
 from tailrace.engine.failures import Failure, describe
-from tailrace.engine.loops import AsyncioLoop, settled
+from tailrace.engine.loops import AsyncioLoop, fulfil, settled
 from tailrace.engine.run import Run
 from tailrace.engine.scopes import Lease, Undone
 from tailrace.engine.threads import Job
@@ -120,7 +120,8 @@ class Activity:
         try:
             if isinstance(loop, AsyncioLoop):
                 return await self._on_asyncio(loop, partial(_finish, function))
-            return await _finish(function)
+            # Only the errand of an `async def` is sure to have a task to itself.
+            return await (_finish if call.is_async else _finish_in_a_task)(function)
         except (RuntimeError, TypeError) as error:
             if not re.search(_WRONG_LOOP, str(error)):
                 raise
@@ -156,3 +157,10 @@ async def _finish(function: Callable[[], Any]) -> Any:
     while inspect.isawaitable(made):  # Also one that a coroutine returns, rather than drop it.
         made = await made
     return made
+
+
+async def _finish_in_a_task(function: Callable[[], Any]) -> Any:
+    outcome: Future[Any] = Future()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(fulfil, outcome, partial(_finish, function))
+    return outcome.result()

@@ -39,6 +39,14 @@ class Errand:
         if run.state.stop:
             self.hurry()
 
+    @property
+    def needs_a_task(self) -> bool:
+        """Users' coroutines do, since they can leave a task in any state."""
+        if type(self.command) is not e.AttemptStarted:
+            return True
+        planned = self._run.plan.by_id.get(self._task.step_id)
+        return bool(planned and planned.call and planned.call.is_async)
+
     def hurry(self) -> None:
         """The run is stopping. An attempt is cut short, and anything else gets a grace period."""
         stop = self._run.state.stop

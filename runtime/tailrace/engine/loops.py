@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
+from types import coroutine
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import sniffio
@@ -59,10 +60,7 @@ class Loop(ABC):
 
         async def task() -> None:
             sniffio.current_async_library_cvar.set(None)  # It may name the library we came from.
-            try:
-                future.set_result(await function())
-            except BaseException as error:
-                future.set_exception(error)
+            await fulfil(future, function)
 
         if self._stop:
             self._unfinished.add(future)
@@ -157,6 +155,24 @@ def callers_loop() -> Loop:
     import asyncio
 
     return AsyncioLoop(asyncio.get_running_loop())
+
+
+async def fulfil(future: Future[T], function: Callable[[], Awaitable[T]]) -> None:
+    try:
+        future.set_result(await function())
+    except BaseException as error:
+        future.set_exception(error)
+
+
+@coroutine
+def in_context(context: Context, work: Coroutine[Any, Any, None]) -> Generator[Any, Any, None]:
+    """Await our own trio code, with context variables as separate as in a task of its own."""
+    reply = None
+    try:
+        while True:
+            reply = yield context.run(work.send, reply)  # trio sends even a cancellation.
+    except StopIteration:
+        return
 
 
 async def settled(future: Future[Any]) -> None:
