@@ -19,6 +19,7 @@ from log.helpers import (
     wait_until,
 )
 from tailrace import Observer, RunRefused, Runtime
+from tailrace.log import codec
 
 pytestmark = pytest.mark.usefixtures("store")
 
@@ -101,6 +102,29 @@ def test_one_log_object_gives_a_run_one_owner():
             log.claim("r")
         log.release("r")
         assert log.claim("r") is None
+
+
+def test_a_new_run_cannot_take_the_id_of_another():
+    events = quick.run(1, run_id="r").events
+    with opened() as log:
+        log.claim_new("r")
+        with pytest.raises(RunRefused):
+            log.append(events[:1])
+        log.release("r")
+        assert tuple(log.read("r")) == events
+
+
+def test_runs_go_on_while_another_is_being_read(monkeypatch):
+    decode, meanwhile = codec.decode, []
+
+    def decode_slowly(*arguments):
+        meanwhile.append(runtime.run(quick, 2).value)
+        return decode(*arguments)
+
+    with Runtime() as runtime:
+        runtime.run(quick, 1, run_id="r")
+        monkeypatch.setattr(codec, "decode", decode_slowly)
+        assert (runtime.replay("r").value, meanwhile) == (4, [5])
 
 
 def test_any_number_may_ask_for_the_result_of_a_run_that_succeeded():

@@ -52,7 +52,7 @@ class Admission:
         self.part = part = options.get("part")
         self._stream, self._supply = options.get("stream"), options.get("supply")
         given = checked_id(part.run_id if part else options.get("run_id"))
-        self.is_picked = isinstance(given, PickedId)
+        self.is_picked, self.is_made_up = isinstance(given, PickedId), given is None
         self.run_id = str(given or f"{self.at:%Y%m%d-%H%M%S}-{os.urandom(4).hex()}")
         self.given_params = stored_params(plan, options.get("params"))
         self.rerun = step_ids(plan, options.get("rerun"), "rerun")

@@ -131,7 +131,11 @@ class Series(Protocol[T]):
 
 def _claim(admission: Admission, value: Any, cancel: str | None) -> Run | Remains:
     """A `Run` comes claimed, and must be released."""
-    record = admission.log.claim(admission.run_id)
+    record = None
+    if admission.is_made_up:
+        admission.log.claim_new(admission.run_id)
+    else:
+        record = admission.log.claim(admission.run_id)
     admitted: Run | Remains | None = None
     try:
         if record is None:

@@ -77,6 +77,10 @@ class Log(ABC):
         """
 
     @abstractmethod
+    def claim_new(self, run_id: str) -> None:
+        """Like `claim`, for an id that has just been made up, and so need not be looked for."""
+
+    @abstractmethod
     def release(self, run_id: str) -> None: ...
 
     @abstractmethod

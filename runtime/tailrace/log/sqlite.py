@@ -35,6 +35,8 @@ class SqliteLog(Log):
         self._path, self._owners = folder / "log.db", folder / "owners"
         self._lock = threading.Lock()
         self._claimed: dict[str, int | None] = {}  # By run id, its row once it has one.
+        self._reader_lock = threading.Lock()
+        self._reader: sqlite3.Connection | None = None
         self._sync_lock = threading.Lock()
         self._commits = self._synced = 0
         self._wal: int | None = None
@@ -58,11 +60,18 @@ class SqliteLog(Log):
             self._claimed[run_id] = row_id
             return record
 
+    def claim_new(self, run_id: str) -> None:
+        if run_id in self._claimed:
+            raise RunTaken(run_id)
+        self._claimed[run_id] = None
+
     def release(self, run_id: str) -> None:
+        if self._claimed.get(run_id) is None:  # No row names us, so it need not wait its turn.
+            self._claimed.pop(run_id, None)
+            return
         with suppress(LogError), self._explained():  # If it fails, the claim dies with the owner.
-            if (row_id := self._claimed.pop(run_id, None)) is not None:
-                free = "UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?"
-                self._db.execute(free, (row_id, self._owner_name()))
+            free = "UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?"
+            self._db.execute(free, (self._claimed.pop(run_id), self._owner_name()))
 
     def append(self, events: Sequence[Event], moves: Sequence[Move] = ()) -> None:
         is_plain = type(events[0]) not in _OPENINGS and type(events[-1]) is not RunFinished
@@ -94,14 +103,14 @@ class SqliteLog(Log):
             self._synced = covered
 
     def read(self, run_id: str, *, after: int = 0) -> list[Event]:
-        with self._explained(), self._db:
-            self._db.execute("BEGIN")
+        with self._explained(self._reader_lock), self._connect_reader() as db:
+            db.execute("BEGIN")
             run = "SELECT id, last_seq FROM runs WHERE run_id = ? AND remains IS NULL"
-            row_id, last_seq = self._db.execute(run, (run_id,)).fetchone() or (None, None)
+            row_id, last_seq = db.execute(run, (run_id,)).fetchone() or (None, None)
             if row_id is None:
                 return []
             events = f"SELECT CAST(body AS BLOB), crc32 FROM events WHERE {_OF_RUN} ORDER BY id"
-            with closing(self._db.execute(events, (row_id, after))) as rows:
+            with closing(db.execute(events, (row_id, after))) as rows:
                 return codec.decode(run_id, rows, after, last_seq or 1)
 
     def find(self, run_id: str) -> RunRecord | None:
@@ -134,7 +143,7 @@ class SqliteLog(Log):
 
     def cancel_requests(self) -> list[str]:
         with self._explained():
-            ours = codec.encode([row_id for row_id in self._claimed.values() if row_id]).decode()
+            ours = codec.encode([*self._claimed.values()]).decode()
             asked = "cancel_requested AND id IN (SELECT value FROM json_each(?))"
             return [
                 row[0]
@@ -179,13 +188,20 @@ class SqliteLog(Log):
             forget_the_dead(self._owners)
 
     def close(self) -> None:
-        with self._lock, self._sync_lock:
+        with self._reader_lock, self._lock, self._sync_lock:
+            if self._reader:
+                self._reader.close()  # First, since only the last to close clears the WAL away.
             self._db.close()
             if self._wal is not None:
                 os.close(self._wal)
                 self._wal = None
             if self._owner:
                 self._owner.close()
+
+    def _connect_reader(self) -> sqlite3.Connection:
+        """Events are read on a second connection, so that a long run holds up no commit."""
+        self._reader = self._reader or connect_to_read(self._path)
+        return self._reader
 
     def _owner_name(self) -> str:
         self._owner = self._owner or Owner(self._owners)
@@ -265,9 +281,9 @@ class SqliteLog(Log):
         )
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
-        """Hold the connection, and turn what SQLite and the system raise into a LogError."""
-        with self._lock:
+    def _explained(self, lock: threading.Lock | None = None) -> Iterator[None]:
+        """Hold a connection, and turn what SQLite and the system raise into a LogError."""
+        with lock or self._lock:
             try:
                 yield
             except (sqlite3.Error, OSError) as error:

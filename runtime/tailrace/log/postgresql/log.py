@@ -81,10 +81,8 @@ class PostgresqlLog(Log):
             ).start()
 
     def claim(self, run_id: str) -> RunRecord | None:
-        ticket = random_key()
-        if self._tickets.setdefault(run_id, ticket) != ticket:
-            raise RunTaken(run_id)
-        values = {"run_id": run_id, "owner": self._sessions.owner, "ticket": ticket}
+        self.claim_new(run_id)
+        values = {"run_id": run_id, "owner": self._sessions.owner, "ticket": self._tickets[run_id]}
         try:
             is_known = self._sessions.ask(_IS_KNOWN, [run_id.encode()])
             found = self._execute(_CLAIM, values) if is_known else []
@@ -101,6 +99,11 @@ class PostgresqlLog(Log):
             return None
         self._marked.add(run_id)
         return _record(found[0][1:], held=False)
+
+    def claim_new(self, run_id: str) -> None:
+        ticket = random_key()
+        if self._tickets.setdefault(run_id, ticket) != ticket:
+            raise RunTaken(run_id)
 
     def release(self, run_id: str) -> None:
         marked = run_id in self._marked
