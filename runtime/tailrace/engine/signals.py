@@ -1,14 +1,18 @@
 """Lets Ctrl-C and SIGTERM end runs in good order."""
 
 import os
-import signal
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tailrace.engine.request import Control
+
+if TYPE_CHECKING:
+    import signal
+else:  # Its wrappers try each handler as an enum, which costs ten times what setting one does.
+    import _signal as signal
 
 T = TypeVar("T")
 
