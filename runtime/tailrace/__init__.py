@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tailrace.garbage import collected_afterwards
+from tailrace.garbage import collected_afterwards, promote_all
 
 # Each name is imported when it is first used, so that reading a log does not wait for trio.
 _EXPORTS = {
@@ -117,6 +117,7 @@ else:
             raise AttributeError(f"module 'tailrace' has no attribute {name!r}")
         with collected_afterwards():
             value = globals()[name] = getattr(import_module(_HOME[name]), name)
+            promote_all()
         return value
 
     def __dir__() -> list[str]:

@@ -14,3 +14,10 @@ def collected_afterwards() -> Iterator[None]:
         yield
     finally:
         gc.enable()
+
+
+def promote_all() -> None:
+    """Call every object old. The collector would search them all twice before it did so."""
+    if not gc.get_freeze_count():  # What the program has frozen must stay so.
+        gc.freeze()
+        gc.unfreeze()

@@ -1,5 +1,6 @@
 import gc
 
+from support import run_script
 from tailrace.garbage import collected_afterwards
 
 
@@ -19,3 +20,12 @@ def test_the_collector_is_left_on_when_one_pause_ends_just_as_another_begins(mon
     is_on = gc.isenabled()
     gc.enable()
     assert is_on
+
+
+def test_an_import_leaves_frozen_what_the_program_has_frozen():
+    source = """import gc, tailrace
+gc.freeze()
+tailrace.Runtime
+print(gc.get_freeze_count() > 1000, gc.isenabled())
+"""
+    assert run_script(source) == (0, "True True\n")
