@@ -118,6 +118,15 @@ def test_a_file_in_the_place_of_the_state_folder_is_explained(sqlite):
         quick.run(1)
 
 
+@pytest.mark.parametrize("state", ["link", "link/state"])
+def test_a_state_folder_behind_a_dangling_link_is_explained(state):
+    Path("link").symlink_to("unmounted")
+    with pytest.raises(LogError, match="link is a link to unmounted, which is not there"):
+        quick.run(1, profile=Profile(state=state))
+    Path("unmounted").mkdir()
+    assert quick.run(1, profile=Profile(state=state)).success
+
+
 @pytest.mark.servers
 def test_a_role_that_may_only_read_can_read_but_takes_no_run(postgres):
     quick.run(1, run_id="r")
