@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from orders_feed import FOLDER, Feed, at, drop
+from orders_feed import FILES, FOLDER, Feed, at, drop
 from tailrace import Cursor, RunFailed
 
 CSV = {"plugin": "csv", "path": "inbox/"}
@@ -129,6 +129,19 @@ def test_a_row_cut_short_is_reported_once_where_a_file_may_change(go, changed, i
         go(feed)
     assert (feed.ids, rejects(feed)) == (ids, [("a.csv", 1)])
     assert "cut short" in feed.bad.records[0]["reason"]
+
+
+@pytest.mark.parametrize("cursor", [AT_ONCE, FILES], ids=["column", "files"])
+@pytest.mark.parametrize("go", [Feed.run, Feed.drain])
+def test_a_row_cut_short_is_reported_although_its_file_has_been_renamed(cursor, go):
+    feed = Feed(CSV, cursor=cursor)
+    add("a.csv", "at,id\n2026-01-01 09:01,12")
+    go(feed)
+    add("a.csv", "345\n")
+    Path("inbox/a.csv").rename("inbox/a-1.csv")
+    for _ in range(2):
+        go(feed)
+    assert (feed.ids, [name for name, _ in rejects(feed)]) == ([12, 12345], ["a-1.csv"])
 
 
 def test_a_file_that_gains_lines_after_its_last_is_not_reported():

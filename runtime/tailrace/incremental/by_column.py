@@ -70,7 +70,8 @@ class ColumnReader(Reader):
         version = self._source.version()
         if not (version and self._is_spent(mark, version)):
             with TemporaryDirectory() as scratch:
-                found = self._search(mark, size.rows, Path(scratch))
+                followed = cut_rows.following_renames(mark, self._source)
+                found = self._search(followed, size.rows, Path(scratch))
             if len(found.fresh) or not version:
                 return len(found.fresh) / size.rows
             self._spent = mark, version, found.read.withheld
@@ -86,6 +87,7 @@ class ColumnReader(Reader):
             time.sleep(0.05)
         if size is None:
             self._writers.wait_out(self._source.tails())
+        mark = cut_rows.following_renames(mark, self._source)
         found = self._search(mark, size and size.rows, scratch, salvaging=size is not None)
         notices = cut_rows.retractions(mark, found.read, found.grown, self._contract)
         scans = [*picked(found.read.scans, found.fresh), *notices]

@@ -16,8 +16,8 @@ from msgspec.structs import replace
 from tailrace.assets.base import FileInfo, Scan, Source, Tail
 from tailrace.errors import PermanentError
 from tailrace.incremental.declarations import FileCursor
-from tailrace.incremental.last_lines import Writers, checksum, has_run_on
-from tailrace.incremental.marks import Mark
+from tailrace.incremental.last_lines import Writers, after_renames, checksum, has_run_on
+from tailrace.incremental.marks import Ending, Mark
 from tailrace.incremental.open_files import being_written
 from tailrace.incremental.read_ahead import BATCHES, Batch, ReadAhead
 from tailrace.incremental.readers import Haul, Reader, Scratch, Size
@@ -122,7 +122,7 @@ class FileReader(Reader):
                 vacated.add(name)
                 files[name] = file.stamp, _UNLOADED
             elif (tail := next(iter(source.tails().values()), None)) and tail.is_midline:
-                unended[name] = tail.size, checksum(file.partition, tail.size)
+                unended[name] = Ending(tail.size, checksum(file.partition, tail.size), tail.inode)
 
         def mark_after(valid: object) -> Mark:
             self._missed.clear()
@@ -142,7 +142,15 @@ class FileReader(Reader):
             for name, file in present.items()
             if name not in files or self._is_new(name, file, *files[name], name in vacated)
         }
-        return replace(mark, files=files, vacated=tuple(vacated)), present, new
+        unended = self._endings(mark, present)
+        return replace(mark, files=files, vacated=tuple(vacated), unended=unended), present, new
+
+    def _endings(self, mark: Mark, present: dict[str, FileInfo]) -> dict[str, Ending]:
+        """Those in the mark, under the names that their files have now."""
+        lost = {name: it for name, it in mark.unended.items() if name not in present}
+        unknown = present.keys() - mark.files.keys() if lost else ()
+        renamed = after_renames(lost, {name: present[name].partition for name in unknown})
+        return {renamed.get(name, name): it for name, it in mark.unended.items()}
 
     def _after_moves(self, mark: Mark, present: dict[str, FileInfo]) -> dict[str, tuple[str, str]]:
         """A file has moved if one with its base name, time and content has taken its place."""
@@ -204,10 +212,10 @@ class FileReader(Reader):
         """The loaded files whose last line has grown since. It takes a reject to tell of that."""
         return [
             name
-            for name, (size, checked) in mark.unended.items()
+            for name, ending in mark.unended.items()
             if (file := present.get(name))
-            and (file.size or 0) > size
-            and has_run_on(file.partition, size, checked)
+            and (file.size or 0) > ending.size
+            and has_run_on(file.partition, ending)
         ]
 
     def _is_settled(self, file: FileInfo) -> bool:

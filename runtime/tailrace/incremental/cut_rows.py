@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import polars as pl
+from msgspec.structs import replace
 
-from tailrace.assets.base import Scan
+from tailrace.assets.base import Scan, Source
 from tailrace.incremental.digests import REJECT, VALUE, digests_to_keep, raw_digests
-from tailrace.incremental.last_lines import checksum
+from tailrace.incremental.last_lines import after_renames, checksum, is_of
 from tailrace.incremental.marks import LastLine, Mark
 from tailrace.incremental.snapshots import PLACE, Snapshot, is_at, notice, picked
 from tailrace.rows.reserved import ROW
@@ -32,10 +33,20 @@ def new_notes(
     cells = raw_digests(read.scans, last[PLACE].to_list())
     for place, value, digest in digests_to_keep(read.scans, last.lazy(), alike):
         file = files[place]
-        size, index = read.unended[file].size, len(read.places[file]) - 1
-        lines[file] = LastLine(size, checksum(file, size), index, cells[place], digest)
+        (inode, size, _, _), index = read.unended[file], len(read.places[file]) - 1
+        lines[file] = LastLine(size, checksum(file, size), index, cells[place], digest, inode)
         values += [] if digest.startswith(REJECT) else [value]
     return lines, values
+
+
+def following_renames(mark: Mark, source: Source) -> Mark:
+    """A log may be rotated between the end of a line and the next look."""
+    lost = {file: line for file, line in mark.last_lines.items() if not is_of(line, file)}
+    if not lost:
+        return mark
+    renamed = after_renames(lost, {file: file for file in source.tails()})
+    moved = {new: lost[old] for old, new in renamed.items()}
+    return replace(mark, last_lines=_still_there(mark) | moved)
 
 
 def open_notes(mark: Mark, read: Snapshot, grown: Mapping[str, int]) -> dict[str, LastLine]:
@@ -72,4 +83,4 @@ def retractions(
 
 def _still_there(mark: Mark) -> dict[str, LastLine]:
     lines = mark.last_lines.items()
-    return {file: line for file, line in lines if checksum(file, line.size) == line.checksum}
+    return {file: line for file, line in lines if is_of(line, file)}

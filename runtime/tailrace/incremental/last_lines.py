@@ -10,11 +10,15 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 from zlib import crc32
 
 from tailrace.assets.base import Tail
 from tailrace.assets.layout import unescaped
+from tailrace.incremental.marks import Ending, LastLine
 from tailrace.incremental.open_files import being_written, may_hide_writer
+
+Note = TypeVar("Note", LastLine, Ending)
 
 _PATIENCE = 60  # Times `settle_seconds`, for a line that is likely to be incomplete.
 _BUFFER_BYTES = 4096  # A buffered writer leaves a multiple of this, wherever its lines end.
@@ -94,10 +98,25 @@ def checksum(file: str, size: int) -> int | None:
     return None
 
 
-def has_run_on(file: str, size: int, checked: int | None) -> bool:
-    """Whether the line with which a file ended, when it had that size and checksum, is longer."""
+def is_of(note: LastLine | Ending, file: str) -> bool:
+    return checksum(file, note.size) == note.checksum
+
+
+def has_run_on(file: str, ending: Ending) -> bool:
+    """Whether the line with which it ended is longer now."""
     with suppress(OSError), Path(unescaped(file)).open("rb") as opened:
-        opened.seek(size)
+        opened.seek(ending.size)
         following = opened.read(2).lstrip(b"\0")[:1]  # In UTF-16, a zero may come first.
-        return following not in (b"", b"\r", b"\n") and checksum(file, size) == checked
+        return following not in (b"", b"\r", b"\n") and is_of(ending, file)
     return False
+
+
+def after_renames(lost: Mapping[str, Note], files: Mapping[str, str]) -> dict[str, str]:
+    """The new names of notes whose files have gone. `files` are the candidates, by name."""
+    by_inode, renamed = {note.inode: name for name, note in lost.items()}, {}
+    for name, file in files.items() if lost else ():
+        with suppress(OSError):
+            old = by_inode.get(Path(unescaped(file)).stat().st_ino)
+            if old and is_of(lost[old], file):  # An inode may have been used again.
+                renamed[old] = name
+    return renamed

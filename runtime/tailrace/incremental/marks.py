@@ -28,6 +28,15 @@ class LastLine(msgspec.Struct, frozen=True, array_like=True):
     index: int  # Among the file's rows, from 0.
     cells: str  # A digest of them as they were read.
     digest: str  # The one under which it is seen.
+    inode: int = 0
+
+
+class Ending(msgspec.Struct, frozen=True, array_like=True):
+    """Of a file that was loaded whole, although its last line had no line end."""
+
+    size: int
+    checksum: int | None
+    inode: int
 
 
 class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -51,7 +60,7 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     files: dict[str, tuple[str, str]] = {}  # By name, the stamp and the digest.
     vacated: tuple[str, ...] = ()  # Those of the names under which another stamp is a new file.
-    unended: dict[str, tuple[int, int | None]] = {}  # A LastLine's size and checksum, by name.
+    unended: dict[str, Ending] = {}  # By name.
     offsets: dict[str, int] = {}  # By partition, the next to read.
 
     @classmethod
