@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from click.testing import CliRunner
 
-from orders_feed import TABLE, Order, insert, order
+from orders_feed import FILES, FOLDER, TABLE, Feed, Order, drop, insert, order
 from tailrace import ConfigurationError, Extract, Load, Param, Pipeline, Profile, Runtime, node
 from tailrace.cli import main
 
@@ -219,3 +219,15 @@ def test_the_command_takes_one_value_as_a_range_and_says_how_to_do_it_anew(monke
     assert "2 runs: 2 succeeded." in output("2026-01-01..2026-01-02")
     assert "1 had succeeded already. To do the range anew, give a new --name" in output("2026-1-2")
     assert "not '1/2/2026..1/3/2026'" in output("1/2/2026..1/3/2026")
+
+
+def test_runs_that_would_share_a_cursor_are_refused_and_those_with_their_own_are_not():
+    drop("1", 1)
+    drop("2", 2)
+    shared, own = (
+        Feed({**FOLDER, "path": it}, cursor=FILES) for it in ("inbox/", "inbox/{n}.jsonl")
+    )
+    with pytest.raises(ConfigurationError, match="n=1 would leave no rows for"):
+        shared.pipeline.backfill({"n": "1..2"}, shared.profile)
+    own.pipeline.backfill({"n": "1..2"}, own.profile)
+    assert (shared.ids, own.ids) == ([], [1, 2])

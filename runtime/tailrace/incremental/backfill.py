@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import islice, product
 from typing import Any, Literal, TypedDict
 
@@ -14,6 +15,7 @@ from tailrace.engine.request import Control, PickedId
 from tailrace.engine.result import RunFailed, RunResult
 from tailrace.engine.threads import to_completion
 from tailrace.errors import ConfigurationError
+from tailrace.incremental.holds import cursor_name
 from tailrace.incremental.marks import spelt
 from tailrace.incremental.ranges import parse_range
 from tailrace.options import refuse_unknown
@@ -78,6 +80,7 @@ class Backfill:
                 raise ConfigurationError(f"That is over {MOST_RUNS:,} runs. Split the range.")
         self._partitions = [*partitions.values()]
         self._refuse_overwriting()
+        self._refuse_shared_cursors()
         self._running: set[Control] = set()
         self._ended = 0
         self._failure: RunResult[Any] | None = None
@@ -134,19 +137,34 @@ class Backfill:
             options = self._plan.profile.assets[load.asset or ""]
             if options.get("write_mode") != "overwrite" and not options.get("where"):
                 continue
-            first_at: dict[str, Partition] = {}
-            for run in self._partitions:
-                first = first_at.setdefault(self._place(load.asset or "", run), run)
-                if first is not run:
-                    raise ConfigurationError(
-                        f"The load {load.id!r} overwrites the asset {load.asset!r}, so run "
-                        f"{run.run_id} would replace the rows of {first.run_id}. Give each run its "
-                        "own place: put {day} in a 'path', or for a table :day in the 'where' of "
-                        "write_mode 'overwrite_partitions'. Or use 'append' or 'merge'."
-                    )
+            if clash := self._two_alike(partial(self._place, load.asset or "")):
+                raise ConfigurationError(
+                    f"The load {load.id!r} overwrites the asset {load.asset!r}, so run "
+                    f"{clash[1]} would replace the rows of {clash[0]}. Give each run its "
+                    "own place: put {day} in a 'path', or for a table :day in the 'where' of "
+                    "write_mode 'overwrite_partitions'. Or use 'append' or 'merge'."
+                )
 
-    def _place(self, asset: str, partition: Partition) -> str:
-        options, params = self._plan.profile.assets[asset], self._fixed | dict(partition.params)
+    def _refuse_shared_cursors(self) -> None:
+        for extract in self._plan.cursors:
+            if clash := self._two_alike(partial(cursor_name, self._plan, extract)):
+                raise ConfigurationError(
+                    f"The extract {extract.id!r} reads only what is new, so run {clash[0]} would "
+                    f"leave no rows for {clash[1]}. Give each run its own rows: put {{day}} in the "
+                    "asset's 'path', or :day in its query. Or backfill without the cursor."
+                )
+
+    def _two_alike(self, key: Callable[[Mapping[str, Any]], str]) -> tuple[str, str] | None:
+        """The ids of the first two runs whose params have the same key."""
+        firsts: dict[str, str] = {}
+        for run in self._partitions:
+            first = firsts.setdefault(key(self._fixed | dict(run.params)), run.run_id)
+            if first != run.run_id:
+                return first, run.run_id
+        return None
+
+    def _place(self, asset: str, params: Mapping[str, Any]) -> str:
+        options = self._plan.profile.assets[asset]
         try:
             filled = revealed(asset, options, params)
         except ConfigurationError:  # Only a run gives its params their types and defaults.
