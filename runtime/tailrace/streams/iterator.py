@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tailrace.assets.base import Source, Subscription
-from tailrace.errors import ConfigurationError, with_article
+from tailrace.errors import ConfigurationError, PermanentError, with_article
 from tailrace.incremental.marks import Mark
 from tailrace.incremental.readers import Haul, Reader, Size
 from tailrace.options import parse_options
@@ -147,7 +147,13 @@ class _IteratorReader(Reader):
         from tailrace.engine.loops import settled
 
         records = given if isinstance(given, AsyncIterable) else given()
-        iterator = aiter(await records if inspect.isawaitable(records) else records)
+        iterable = await records if inspect.isawaitable(records) else records
+        if not isinstance(iterable, AsyncIterable):
+            raise PermanentError(
+                f"The asset's 'records' gave {with_article(type(iterable))}, and must give an "
+                "async iterator. Write it as an `async def` that yields each record."
+            )
+        iterator = aiter(iterable)
         try:
             while not self._is_closing:
                 record = await anext(iterator, self)
