@@ -2,6 +2,7 @@ import asyncio
 import gc
 import itertools
 import os
+import platform
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -387,3 +388,32 @@ def test_a_cursor_cannot_be_reset_between_the_batches_of_a_live_stream():
     reset()
     assert f"tailrace cancel {QUERY}" in answers[0].output
     assert [it.exit_code == 0 for it in answers] == [False, True]
+
+
+def test_records_from_a_plain_generator_are_refused_with_the_remedy():
+    def records():
+        yield order(1)
+
+    with pytest.raises(RunFailed, match=r"gave a generator.*`async def`"):
+        Feed({"plugin": "iterator", "records": records}).stream()
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc is asked for it.")
+def test_a_stream_gives_back_the_memory_that_its_batches_have_freed(monkeypatch):
+    def resident_mb():
+        return (
+            int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
+        )
+
+    def leave_gaps(rows):
+        blocks = [b"x" * 50_000 for _ in range(2_000)]
+        kept.extend(blocks[::-50])
+        del blocks
+        held.append(resident_mb())
+
+    monkeypatch.setattr("tailrace.streams.query.BATCHES_BETWEEN_RELEASES", 1)
+    feed, kept, held = Feed(FOLDER, cursor=FILES), [], []
+    feed.on_second = leave_gaps
+    drop("a", 1)
+    feed.drain()
+    assert resident_mb() < held[0] - 50

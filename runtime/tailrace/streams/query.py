@@ -36,6 +36,7 @@ from tailrace.plan.model import Plan
 from tailrace.streams import planning
 from tailrace.streams.iterator import IteratorSource
 from tailrace.streams.ledger import Ledger
+from tailrace.streams.memory import BATCHES_BETWEEN_RELEASES, release_free_memory
 from tailrace.streams.settings import Settings, StreamOptions, StreamResult
 from tailrace.streams.supply import Supply
 
@@ -256,6 +257,8 @@ class Query:
     def _move_on(self, ledger: Ledger) -> None:
         ledger.advance()
         self._read_marks()
+        if self._batches % BATCHES_BETWEEN_RELEASES == 0:
+            release_free_memory()
 
     def _read_marks(self) -> None:
         for step_id, name in self._cursors.items():
