@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import Literal
 
 import polars as pl
 
@@ -27,6 +28,12 @@ def with_shared_commas(scans: Sequence[Scan]) -> list[Scan]:
         else scan
         for scan in scans
     ]
+
+
+def shows_decimal_mark(text: pl.Expr, mark: Literal[".", ","]) -> pl.Expr:
+    """Whether it is a number only if decimals are marked so. 2,5 and 1.234.567 show a comma."""
+    text, other = _usual(text), "," if mark == "." else "."
+    return text.str.contains(_spelling(mark)) & ~text.str.contains(_spelling(other))
 
 
 def quickly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:

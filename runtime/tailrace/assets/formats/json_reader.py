@@ -179,6 +179,6 @@ def tabulated(
             yield pl.concat(parts).sort(ROW) if len(parts) > 1 else parts[0]
         if unseen and keys:
             others = sorted(keys - {column.name for column in contract.columns})
-            raise lacking([column.name for column in unseen], others, contract, str(file.path))
+            raise lacking([column.name for column in unseen], others, contract, f"{file.path}")
 
     return frame_of(frames, one_by_one(_numbered(pl.Series(dtype=pl.String), 1), []).schema)
