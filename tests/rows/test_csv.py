@@ -1,5 +1,6 @@
 """Delimited files as people save them."""
 
+import bz2
 import gzip
 from datetime import date, datetime
 from pathlib import Path
@@ -197,6 +198,59 @@ def test_a_point_is_ambiguous_where_other_numbers_have_a_decimal_comma(bench):
     assert bench.read("sku,price\n192.168.100.200,1.234\n", Price).codes == []
 
 
+class Item(Data):
+    sku: str
+    price: float
+
+
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize("row", [1, 500])
+@pytest.mark.parametrize("other", ["12,50-", "(12,50)", "+12,50", "1 234,50", "1.234,567"])
+def test_any_spelling_of_a_decimal_comma_puts_points_in_doubt(bench, other, row, separator):
+    lines = ["sku|price", "a|1.500", *["b|7"] * row, f'c|"{other}"']
+    checked = bench.read("\n".join(lines).replace("|", separator), Item)
+    assert checked.codes == [(2, "INVALID_PRICE")]
+
+
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize("sku", ["10.0.100.200", "12.345.678", '"1,2"', '"rooms 1,2"'])
+def test_text_that_looks_like_a_number_puts_no_point_in_doubt(bench, sku, separator):
+    checked = bench.read(f"sku|price\n{sku}|3\nb|1.234\n".replace("|", separator), Item)
+    assert checked.valid["price"].to_list() == [3, 1.234]
+
+
+def test_an_unused_column_has_a_say_unless_the_used_ones_show_their_points(bench):
+    assert bench.read('sku,price,tax\na,1.500,"2,5"\n', Item).codes == [(2, "INVALID_PRICE")]
+    assert bench.read('sku,price,tax\na,1.500,"2,5"\nb,0.25,\n', Item).codes == []
+
+
+@pytest.mark.parametrize("every", [7, 9_000])
+@pytest.mark.parametrize(
+    ("odd", "text"),
+    [('"a, b "', "a, b "), ("x\n", "x"), ('5" pipe', '5" pipe'), ('" ' + "\n" * 300 + '"', None)],
+    ids=["padded", "blank line", "stray quote", "many lines"],
+)
+def test_untidy_rows_in_a_long_file_change_no_other_row(bench, odd, text, every):
+    texts = [(odd, text or odd[1:-1]) if n % every == 5 else ("y" * 30,) * 2 for n in range(30_000)]
+    lines = "".join(f"{n},{written}\n" for n, (written, _) in enumerate(texts))
+    checked = bench.read(f"id,text\n{lines}oops,z\n", Note)
+    assert checked.valid.rows() == [(n, read) for n, (_, read) in enumerate(texts)]
+    blank_lines = sum(written == "x\n" for written, _ in texts)
+    assert checked.codes == [(30_002 + blank_lines, "INVALID_ID")]
+
+
+def test_many_files_keep_their_order_and_their_own_columns(bench):
+    scans = []
+    for n in range(80):
+        lines = f"text,id\na,{n}\nb,x\n" if n > 40 and n % 2 else f"id,text\n{n},a\nx,b\n"
+        (path := bench.path("csv")).write_text(lines)
+        scans.append(FORMATS["csv"]().read(path, contract_of(Note), bench.folder))
+    checked = bench.check(scans, Note)
+    assert checked.valid.rows() == [(n, "a") for n in range(80)]
+    assert checked.rejects["source_file"].to_list() == [scan.file for scan in scans]
+    assert set(checked.rejects["raw"]) == {'{"id":"x","text":"b"}', '{"text":"b","id":"x"}'}
+
+
 @pytest.mark.parametrize("lazy", [True, False])
 def test_a_declared_encoding_reads_the_same_lazily_and_eagerly(bench, lazy):
     checked = bench.read("id,text\n1,Привет\n".encode("cp1251"), Note, encoding="cp1251", lazy=lazy)
@@ -266,6 +320,7 @@ FAULTS = {
         {"encoding": "cp1252"},
         "line 2, at byte offset 10",
     ),
+    "bzip2": (bz2.compress(b"id,text\n1,a\n"), {}, "no text file, but application/x-bzip2"),
     "cut gzip": (gzip.compress(b"id,text\n1,a\n")[:-9], {}, "damaged gzip"),
     "too wide": ("id,text" + ",x" * 10_000 + "\n", {}, "The limit is 10,000"),
 }

@@ -315,6 +315,20 @@ def test_a_file_that_cannot_be_read_is_one_reject_and_does_not_block_the_stream(
     assert "the whole file" in reject["reason"]
 
 
+@pytest.mark.parametrize("plugin", ["parquet", "arrow"])
+def test_a_file_that_is_damaged_in_its_midst_is_named_and_does_not_block_the_stream(plugin):
+    Path("inbox").mkdir()
+    write = pl.DataFrame.write_parquet if plugin == "parquet" else pl.DataFrame.write_ipc
+    write(pl.DataFrame(map(order, range(2, 2_000))), damaged := Path(f"inbox/a.{plugin}"))
+    write(pl.DataFrame([order(1)]), f"inbox/b.{plugin}")
+    whole = damaged.read_bytes()
+    damaged.write_bytes(whole[:8] + b"\xa5" * 2_000 + whole[2_008:])
+    feed = Feed({**FOLDER, "plugin": plugin}, cursor=FILES)
+    assert f"a.{plugin} is damaged" in feed.run(raise_on_failure=False).errors[0].message
+    feed.drain()
+    assert (feed.ids, len(feed.bad.records)) == ([1], 1)
+
+
 def test_a_stream_starts_again_after_its_failed_batch_has_been_pruned():
     faults = [ZeroDivisionError]
 

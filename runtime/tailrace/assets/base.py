@@ -41,6 +41,7 @@ class Scan(NamedTuple):
     file: str | None = None  # For the `source_file` of rejects.
     first_row: int = 1  # The `source_row` of the frame's first row.
     notation: Notation | None = None  # None if the frame's types are the source's own.
+    verify: Callable[[], None] | None = None  # Reads it through, and raises if it is damaged.
 
 
 class FileInfo(NamedTuple):

@@ -122,7 +122,12 @@ def combine(
     """The held rows that no incoming key replaces, then the incoming rows."""
     import polars as pl
 
+    from tailrace.rows.streams import chained
+
+    if not held:
+        return incoming
+    kept = chained(held)
     if keys:
         replaced = incoming.select(map(pl.col, keys))
-        held = [rows.join(replaced, on=keys, how="anti", maintain_order="left") for rows in held]
-    return pl.concat([*held, incoming], how="diagonal")
+        kept = kept.join(replaced, on=keys, how="anti", maintain_order="left")
+    return chained([kept, incoming])

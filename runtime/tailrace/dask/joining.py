@@ -18,6 +18,7 @@ from tailrace.engine.row_steps import check, owner_of, suffix_of
 from tailrace.plan.model import RowWork
 from tailrace.rows.checkpoints import tally, write
 from tailrace.rows.reserved import ROW
+from tailrace.rows.streams import chained
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract
 
@@ -67,7 +68,7 @@ def _join(activity: Activity, name: str, parts: list[Rows]) -> Rows:
             frame.with_columns(pl.col("source_row") + before)
             for frame, before in zip(rejects, accumulate(sizes, initial=0), strict=False)
         ]
-    rejected = pl.concat(rejects)
+    rejected = chained(rejects)
     valid = checkpoints.join([part.valid for part in parts], f"{owner}.valid")
 
     with checkpoints.scratch() as scratch:

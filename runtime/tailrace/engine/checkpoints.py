@@ -18,7 +18,7 @@ from tailrace.durability import flush
 from tailrace.engine import frames
 from tailrace.engine.values import CannotStore
 from tailrace.errors import LogError, PermanentError, TailraceError, TransientError
-from tailrace.secrets import holds_secret
+from tailrace.secrets import file_holds_secret
 from tailrace.state_folder import create_state_folder
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class Checkpoints:
         with self.scratch() as folder:
             file = folder / "frame.arrow"
             frames.write(frame, file)
-            if any(map(holds_secret, _blocks(file, overlap=4096))):
+            if file_holds_secret(lambda: file):
                 raise CannotStore("a frame in it contains a secret. Drop that column.")
             saved.append(self.adopt(file, f"{owner}.{len(saved)}"))
         return saved[-1].path
@@ -170,14 +170,7 @@ def _measure(path: Path) -> tuple[int, int]:
     from zlib_ng.zlib_ng import crc32
 
     size = checksum = 0
-    for block in _blocks(path):
-        size, checksum = size + len(block), crc32(block, checksum)
-    return size, checksum
-
-
-def _blocks(path: Path, overlap: int = 0) -> Iterator[bytes]:
     with path.open("rb", buffering=0) as file:
-        while len(block := file.read(_BLOCK_BYTES)) == _BLOCK_BYTES:
-            yield block
-            file.seek(-overlap, os.SEEK_CUR)
-        yield block
+        while block := file.read(_BLOCK_BYTES):
+            size, checksum = size + len(block), crc32(block, checksum)
+    return size, checksum

@@ -23,6 +23,7 @@ from tailrace.incremental.read_ahead import BATCHES, Batch, ReadAhead
 from tailrace.incremental.readers import Haul, Reader, Scratch, Size
 from tailrace.incremental.snapshots import notice, passed_over
 from tailrace.rows import Checker
+from tailrace.rows.damage import naming_damage
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract, ContractError
 
@@ -69,8 +70,8 @@ class FileReader(Reader):
         """Its scans, and whether it could be read."""
         try:
             scans = file.read(self._contract, scratch)
-            for _ in Verdicts(scans, self._contract).values().collect_batches():
-                pass  # A fault may lie anywhere in it.
+            with naming_damage(scans):  # A fault may lie anywhere in it.
+                Verdicts(scans, self._contract).values().sink_batches(lambda batch: None)
         except ContractError as error:
             return [passed_over(file, error, self._contract)], False
         return scans, True

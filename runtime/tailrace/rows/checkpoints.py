@@ -10,8 +10,9 @@ import polars as pl
 
 from tailrace import partitions
 from tailrace.assets.base import Scan
+from tailrace.rows.damage import naming_damage
 from tailrace.rows.faults import with_condition
-from tailrace.rows.streams import Branch, fork
+from tailrace.rows.streams import Branch, chained, fork
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract, Gate
 from tailrace_contracts.gates import ExpressionGate
@@ -55,11 +56,10 @@ def check(
     for gate in gates:
         gate.verify(contract)
     verdicts = Verdicts(scans, contract)
-    valid_count, invalid_count = fork(
-        verdicts.judged,
-        Branch(verdicts.valid_in, lambda rows: write({valid_to: rows})),
-        Branch(verdicts.rejected_in, lambda rows: write({invalid_to: verdicts.explained(rows)})),
-    )
+    valid = Branch(verdicts.valid_in, lambda rows: write({valid_to: rows}))
+    invalid = Branch(verdicts.rejected_in, lambda it: write({invalid_to: verdicts.explained(it)}))
+    with naming_damage(scans):
+        valid_count, invalid_count = fork(verdicts.judged, valid, invalid)
     by_code = _by_code(invalid_to) if invalid_count else []
     return judge(valid_count, by_code, gates, partial(_try_condition, valid_to))
 
@@ -116,7 +116,7 @@ def scan(path: Path) -> pl.LazyFrame:
     """The rows of a checkpoint."""
     if path.suffix == partitions.SUFFIX:
         parts = [*map(scan, partitions.files_of(path))]
-        return pl.concat(part.cast(parts[0].collect_schema()) for part in parts)
+        return chained([part.cast(parts[0].collect_schema()) for part in parts])
     slices = path.stat().st_size // SLICE_BYTES
     if slices < 2:
         return _open(path)

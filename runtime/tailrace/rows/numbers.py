@@ -55,7 +55,13 @@ def is_modest(number: pl.Expr) -> pl.Expr:
 
 
 def thoroughly(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
-    plain = _plain(text, shape, notation)
+    # As a field, the plain spelling is worked out once, however often it is named.
+    both = pl.struct(text=text, plain=_plain(text, shape, notation))
+    value = _value(pl.field("text"), pl.field("plain"), shape, notation)
+    return both.struct.with_fields(value=value).struct["value"]
+
+
+def _value(text: pl.Expr, plain: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
     if shape.kind == "float":
         number = plain.cast(pl.Float64, strict=False)
         kept = pl.when(number.is_finite() & ~_overfills_a_float(plain, shape)).then(number)
@@ -88,7 +94,8 @@ def is_abbreviated(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
 
 def _usual(text: pl.Expr) -> pl.Expr:
     """With ASCII digits, and the sign in front."""
-    return text.str.replace_many(_FULL_WIDTH).str.replace(_ACCOUNTANTS_MINUS, "-${1}${2}")
+    usual = text.str.replace_many(_FULL_WIDTH).str.replace(_ACCOUNTANTS_MINUS, "-${1}${2}")
+    return pl.when(text.str.contains(r"^-?[0-9.,]+$")).then(text).otherwise(usual)
 
 
 def _ambiguous(shape: Shape, notation: Notation) -> str:

@@ -1,8 +1,9 @@
 """Lazy frames over batches that pass through Python, and the threads that work on them."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from itertools import chain, islice
 from queue import Queue
 from typing import NamedTuple, TypeVar
 
@@ -17,6 +18,7 @@ R = TypeVar("R")
 KEEP_BRANCHES = pl.QueryOptFlags(comm_subexpr_elim=False)
 _BATCH_BYTES = 4 << 20  # Smaller ones are gathered, as each costs a round through Python.
 _MOST_PIECES = 32  # A few rows can keep the text of their whole batch in memory.
+_MOST_JOINED = 32  # A query takes time by the square of the number of frames that it joins.
 _MOST_THREADS = 4  # Each holds a batch in memory.
 
 
@@ -57,6 +59,12 @@ def begin(work: Callable[..., R], *arguments: object) -> Future[R]:
 
 def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `map`, but threads work on the next few items while the caller has the last."""
+    items = iter(items)
+    first = [*islice(items, 2)]
+    if len(first) < 2:  # There is nothing to do meanwhile.
+        yield from map(work, first)
+        return
+    items, first = chain(iter(first), items), []  # Or they would be kept to the end.
     threads, begun = min(pl.thread_pool_size(), _MOST_THREADS), deque[Future[R]]()
     for item in items:
         due = [begun.popleft().result()] if len(begun) == threads else []
@@ -64,6 +72,31 @@ def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         yield from due
     while begun:
         yield begun.popleft().result()
+
+
+def chained(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    """One frame after another, with nulls for the columns that it lacks."""
+    whole = frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal")
+    if len(frames) <= _MOST_JOINED:
+        return whole
+    nothing = whole.collect_schema().to_frame()
+
+    def batches() -> Iterator[pl.DataFrame]:
+        held = nothing
+        for start in range(0, len(frames), _MOST_JOINED):
+            few = pl.concat([nothing.lazy(), *frames[start : start + _MOST_JOINED]], how="diagonal")
+            for batch in few.collect_batches(optimizations=KEEP_BRANCHES):
+                held = held.vstack(batch) if held.height else batch
+                if _is_enough(held):
+                    yield held
+                    held = nothing
+        yield held
+
+    return frame_of(batches, nothing.schema)
+
+
+def _is_enough(rows: pl.DataFrame) -> bool:
+    return rows.estimated_size() >= _BATCH_BYTES or rows.n_chunks() >= _MOST_PIECES
 
 
 class Branch(NamedTuple):
@@ -115,8 +148,7 @@ class _Follower:
 
     @property
     def is_full(self) -> bool:
-        rows = self._gathered
-        return rows.estimated_size() >= _BATCH_BYTES or rows.n_chunks() >= _MOST_PIECES
+        return _is_enough(self._gathered)
 
     def gather(self, batch: pl.DataFrame) -> None:
         if (picked := self._branch.pick(batch)).height:

@@ -18,7 +18,7 @@ from tailrace.rows.dtypes import schema_of
 from tailrace.rows.faults import breaches, with_condition
 from tailrace.rows.layouts import LAYOUT, Form, Layout, unread_flag
 from tailrace.rows.reserved import FAULT, PREFIX, RAW, ROW
-from tailrace.rows.streams import KEEP_BRANCHES
+from tailrace.rows.streams import KEEP_BRANCHES, chained
 from tailrace_contracts import Contract, rejects_contract
 from tailrace_contracts.model import MALFORMED_ROW, duplicate_code
 
@@ -48,11 +48,10 @@ class Verdicts:
         self._cells = cells = _cells(contract, *dict.fromkeys(forms))
         self.faults = [*cells.faults]  # In the order that decides a row's `reason_code`.
         frames = [
-            cells.layouts[form].read(pl.concat(_placed(scan, form) for _, scan in alike))
+            cells.layouts[form].read(chained([_placed(scan, form) for _, scan in alike]))
             for form, alike in groupby(zip(forms, scans, strict=True), itemgetter(0))
         ]
-        frame = frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal")
-        self.judged = self._judge(frame)
+        self.judged = self._judge(chained(frames))
 
     def split(self) -> tuple[pl.LazyFrame, pl.LazyFrame]:
         valid = self.judged.filter(~pl.col(_BAD)).select(self._names)

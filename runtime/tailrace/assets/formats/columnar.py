@@ -50,12 +50,20 @@ def _open(scanner: Callable[..., pl.LazyFrame], path: Path, scratch: Path, kind:
         (link := scratch / "link").symlink_to(plain.absolute())
         plain = link
     frame = scanner(plain, glob=False, hive_partitioning=False)
+
+    def refusal(fault: str, error: Exception, advice: str) -> ContractError:
+        cause = str(error).partition("\n")[0][:200]
+        return ContractError(f"{path} {fault} ({cause}). {advice}")
+
+    def verify() -> None:
+        try:
+            frame.sink_batches(lambda batch: None)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            raise refusal("is damaged", error, "Fetch or write it again.") from None
+
     try:
         frame.collect_schema()
     except (pl.exceptions.PolarsError, OSError) as error:
-        cause = str(error).partition("\n")[0]
-        raise ContractError(
-            f"{path} is not {kind} file, or is cut short ({cause}). "
-            "Check the asset's plugin, and that the file was written to its end."
-        ) from None
-    return Scan(frame)
+        advice = "Check the asset's plugin, and that the file was written to its end."
+        raise refusal(f"is not {kind} file, or is cut short", error, advice) from None
+    return Scan(frame, verify=verify)

@@ -2,12 +2,13 @@
 
 polars parses a block fast, but cannot tell a short row from empty cells, forgets which cells were
 quoted and gives up on a stray quote. So its result is used only where none of that can matter.
-Any other block goes through a regular expression that knows the whole grammar.
+Any other piece of it goes through a regular expression that knows the whole grammar.
 """
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from typing import NamedTuple
 
 import polars as pl
 
@@ -21,7 +22,15 @@ from tailrace_contracts import Contract, ContractError
 FORMULA = r"'*[-=+@\t\r]"  # What makes a spreadsheet compute a cell, behind any earlier escapes.
 # Text that polars takes for the start of a file: zlib's, of which it finds no rows, and a mark.
 _SIGNATURES = (b"x\x01", b"x^", b"x\xda", BOM_UTF8)
+_PIECE_BYTES = 1 << 18
+_HEAD_LINES = 2 * HEADER_ROWS
 _OPEN_QUOTE = r' *"(?:[^"]|"")*'
+
+
+class _Row(NamedTuple):
+    cells: list[str | None]
+    size: int  # In bytes.
+    is_quoted: bool  # Every cell is.
 
 
 class CsvReader:
@@ -37,11 +46,11 @@ class CsvReader:
         unescape: bool,
     ) -> None:
         self._file, self._trim, self._unescape = file, trim, unescape
-        head_by = cache(partial(self._split, self._head()))
+        head_by = cache(partial(self._split_head, self._head()))
         header: Header[str] = Header(separators[0], 0, [], 0)
         if has_header:
             for separator in separators:
-                cells = head_by(separator)["cells"].head(HEADER_ROWS).to_list()
+                cells = (row.cells for row in head_by(separator)[:HEADER_ROWS])
                 found = find_header(separator, cells, contract)
                 header = max(header, found, key=lambda it: it.rank)
                 if (header.row, header.matches) == (1, len(contract.columns)):
@@ -50,41 +59,43 @@ class CsvReader:
             names = [column.name for column in contract.columns]
             header = header._replace(names=names, matches=len(names))
         self.separator, self._header_row = header.grid, header.row
-        self._table = Table(header, contract, str(file.path), title_rows)
-        self._cells = dict.fromkeys(self._table.names, pl.String)
+        self.table = Table(header, contract, str(file.path), title_rows)
+        self._cells = dict.fromkeys(self.table.names, pl.String)
         self.schema = pl.Schema({**self._cells, FAULT: pl.String, RAW: pl.String, ROW: pl.Int64})
 
         top = head_by(self.separator)
-        self._preamble_bytes = int(top["bytes"].head(header.row).sum())
+        self._preamble_bytes = sum(row.size for row in top[: header.row])
+        width = len(self._cells)
+        written = [row for row in top[header.row - 1 :] if has_header and len(row.cells) == width]
+        # The first cells of each column.
+        self.top = {
+            name: [row.cells[at] for row in written[:HEADER_ROWS]]
+            for at, name in enumerate(self._cells)
+        }
         # Where even headers and numbers are quoted, "" is the only way to write "nothing".
-        written = top.slice(header.row - 1).filter(pl.col("cells").list.len() == len(self._cells))
-        self._top = written["cells"].head(HEADER_ROWS if has_header else 0)
-        self._quotes_all = has_header and written["quoted"].all()
+        self._quotes_all = has_header and all(row.is_quoted for row in written)
 
     def batches(self) -> Iterator[pl.DataFrame]:
         row, rest = self._header_row + 1, b""  # The rest is a row whose quote is still open.
-        for lines, cells in ahead(lambda it: (it, self._parse_quickly(it)), self._lines()):
-            if rest:
-                lines, rest = rest + lines, b""
-                cells = self._parse_quickly(lines)
-            if cells is None:
-                cells, used = self._parse_carefully(lines, row)
-                rest = lines[used:]
-            yield self._finish(cells, row)
-            row += cells.height
-            if len(rest) > MAX_ROW_BYTES:
-                raise self._file.too_long(row, "Look there for a quote that is never closed.")
+        for pieces in ahead(self._parse_in_pieces, self._lines()):
+            parts = []
+            for lines, cells in pieces:
+                if rest:
+                    lines, rest = rest + lines, b""
+                    cells = self._parse_quickly(lines)
+                if cells is None:
+                    cells, used = self._parse_carefully(lines, row)
+                    rest = lines[used:]
+                parts.append(cells.hstack([_numbers_from(row, cells.height)]))
+                row += cells.height
+                if len(rest) > MAX_ROW_BYTES:
+                    raise self._file.too_long(row, "Look there for a quote that is never closed.")
+            yield self._finish(pl.concat(parts))
         if rest:
             raise ContractError(
                 f"Row {row:,} of {self._file.path} opens a quote that is never closed. Close it, "
                 "or check whether the file was cut short."
             )
-
-    def first_fractions(self) -> dict[str, list[str]]:
-        """Some cells from the top of each column whose numbers may have decimals."""
-        rows, names = self._top.to_list(), self._table.names
-        places = {name: names.index(name) for name in self._table.fraction_names}
-        return {name: [row[at] for row in rows if row[at]] for name, at in places.items()}
 
     def _lines(self) -> Iterator[bytes]:
         """All below the header, cut where rows seem to end."""
@@ -103,7 +114,7 @@ class CsvReader:
         head = b""
         for block in self._file.blocks(1 << 16):
             head += block
-            if head.count(b"\n") + head.count(b"\r") > 2 * HEADER_ROWS:
+            if head.count(b"\n") + head.count(b"\r") > _HEAD_LINES:
                 return _whole_rows(head)[0]
             if len(head) > MAX_ROW_BYTES:
                 if lines := _whole_rows(head)[0]:
@@ -112,6 +123,33 @@ class CsvReader:
         if not head.strip():
             raise ContractError(f"{self._file.path} is empty. Even without rows it needs a header.")
         return _terminated(head)
+
+    def _split_head(self, head: bytes, separator: str) -> list[_Row]:
+        if b'"' in head:
+            rows = self._split(head, separator).select("cells", "bytes", "quoted")
+            return [*map(_Row._make, rows.head(_HEAD_LINES).rows())]
+        # Without quotes there is no grammar to speak of, and a query would cost more than the file.
+        try:
+            return [
+                _Row([cell.strip() for cell in line.decode().split(separator)], len(line), False)
+                for line in head.splitlines(keepends=True)[:_HEAD_LINES]
+            ]
+        except UnicodeDecodeError:
+            raise self._file.undecodable() from None
+
+    def _parse_in_pieces(self, lines: bytes) -> list[tuple[bytes, pl.DataFrame | None]]:
+        """One untidy row costs a piece, not a block. A piece without cells needs care."""
+        if (cells := self._parse_quickly(lines)) is not None or len(lines) < 2 * _PIECE_BYTES:
+            return [(lines, cells)]
+        pieces: list[tuple[bytes, pl.DataFrame | None]] = []
+        start = failures = 0
+        while start < len(lines):
+            # Where one piece after another fails, they grow, so that trying costs little.
+            end = lines.find(b"\n", start + (_PIECE_BYTES << max(failures - 1, 0))) + 1
+            piece = _whole_rows(lines[start:end])[0] if end else lines[start:]
+            pieces.append((piece, cells := self._parse_quickly(piece)))
+            start, failures = start + len(piece), failures + 1 if cells is None else 0
+        return pieces
 
     def _parse_quickly(self, lines: bytes) -> pl.DataFrame | None:
         if len(lines) > MAX_ROW_BYTES or lines.startswith(_SIGNATURES):
@@ -134,7 +172,7 @@ class CsvReader:
                 separators -= sum(cells.select(quoted).row(0))
             if separators != cells.height * (cells.width - 1):
                 return None
-        for name in self._table.text_names if self._trim else ():
+        for name in self.table.text_names if self._trim else ():
             _swap(cells, trimmed(cells[name]))
         nothing = pl.Series(dtype=pl.String).clear(cells.height)
         return cells.hstack([nothing.alias(FAULT), nothing.alias(RAW)])
@@ -210,20 +248,23 @@ class CsvReader:
             .collect(engine="in-memory")
         )
 
-    def _finish(self, cells: pl.DataFrame, row: int) -> pl.DataFrame:
-        cells = cells.hstack([pl.int_range(row, row + cells.height, eager=True).alias(ROW)])
+    def _finish(self, cells: pl.DataFrame) -> pl.DataFrame:
         first = cells.to_series(0)
         if first.has_nulls() or (first < "!").any():  # The cheapest sign of an empty row.
-            cells = self._table.without_empty_rows(cells)
+            cells = self.table.without_empty_rows(cells)
         if self._header_row:
-            cells = self._table.with_repeated_headers_marked(cells)
-        for name in self._table.text_names:
+            cells = self.table.with_repeated_headers_marked(cells)
+        for name in self.table.text_names:
             # Comparing is the quicker way to see that no cell starts with an apostrophe.
             if self._unescape and (cells[name] < "(").any():
                 _swap(cells, cells[name].str.replace(f"^'({FORMULA})", "$1"))
             if self._quotes_all:
                 _swap(cells, cells[name].replace("", None))
         return cells
+
+
+def _numbers_from(row: int, count: int) -> pl.Series:
+    return pl.int_range(row, row + count, eager=True).alias(ROW)
 
 
 def _swap(cells: pl.DataFrame, column: pl.Series) -> None:

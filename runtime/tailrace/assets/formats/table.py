@@ -84,18 +84,15 @@ class Table:
         self._contract = contract
         self.names = _distinct(header.names)
         self.by_column: Mapping[str, str] = {it: self.names[n] for it, n in located.items()}
-        self.text_names = [
-            self.by_column[it.name]
-            for it in contract.columns
-            if it.shape.kind == "str" and it.name in located
-        ]
-        self.fraction_names = [
-            self.by_column[it.name]
-            for it in contract.columns
-            if it.shape.kind in ("float", "decimal") and it.name in located
-        ]
+        self.text_names = self._names_of("str")
+        self.fraction_names = self._names_of("float", "decimal")
+        self.number_names = self._names_of("int", "float", "decimal")
         # Otherwise a row of nulls that was written would vanish when it is read back.
         self._null_rows_count = all(column.shape.nullable for column in contract.columns)
+
+    def _names_of(self, *kinds: str) -> list[str]:
+        columns = (it.name for it in self._contract.columns if it.shape.kind in kinds)
+        return [self.by_column[name] for name in columns if name in self.by_column]
 
     def without_empty_rows(self, cells: pl.DataFrame) -> pl.DataFrame:
         def is_blank(name: str) -> pl.Expr:

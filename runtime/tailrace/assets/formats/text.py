@@ -106,14 +106,20 @@ class TextFile:
         # It knows languages by their letters, and would take "£5" alone for Polish.
         rivals = _LOOK_ALIKES if _LETTER.search(sample) else ()
         guess = chardet.detect(sample, include_encodings=_UNDECLARED + rivals, compat_names=False)
-        encoding = guess["encoding"]
+        encoding, kind = guess["encoding"], guess["mime_type"] or ""
+        if encoding is None and kind != "application/octet-stream":
+            raise ContractError(
+                f"{self.path} is no text file, but {kind}. Unpack it if it is compressed by "
+                "anything but gzip, or else change the asset's plugin."
+            )
         if encoding is None or encoding in _UNDECLARED:
             return encoding
         if sample.decode(encoding, "replace") == sample.decode("cp1252", "replace"):
             return "cp1252"
         raise ContractError(
             f"{self.path} is not UTF-8, and looks more like {encoding} than cp1252. Set the "
-            "asset's encoding option to the one it was saved in."
+            "asset's encoding option to the one it was saved in. For Western European text, as "
+            "Excel on Windows saves it, that is 'cp1252'."
         )
 
     def _sample(self, block: bytes, first: bytes) -> bytes:
