@@ -53,7 +53,7 @@ class Admission:
         self._stream, self._supply = options.get("stream"), options.get("supply")
         given = checked_id(part.run_id if part else options.get("run_id"))
         self.is_picked, self.is_made_up = isinstance(given, PickedId), given is None
-        self.run_id = str(given or f"{self.at:%Y%m%d-%H%M%S}-{os.urandom(4).hex()}")
+        self.run_id = str(given or f"{self.at:%Y%m%d-%H%M%S}-{os.urandom(6).hex()}")
         self.given_params = stored_params(plan, options.get("params"))
         self.rerun = step_ids(plan, options.get("rerun"), "rerun")
         self.assume_done = step_ids(plan, options.get("assume_done"), "assume_done")
