@@ -1,13 +1,18 @@
 """Find a contract's columns among the names that a source uses."""
 
+import logging
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from difflib import get_close_matches
+from functools import lru_cache
 
 from tailrace_contracts import Column, Contract, ContractError
 from tailrace_contracts.model import MAX_COLUMNS
+
+_MOST_COMPARISONS = 10_000
+_told: set[tuple[str, str, str]] = set()  # A stream or a folder has the same slip many times over.
 
 
 def fold(name: str) -> str:
@@ -55,7 +60,30 @@ def locate(names: Sequence[str], contract: Contract, where: str) -> dict[str, in
             f"{where} has columns that {contract.name} forbids: {_listed(others)}. "
             "Remove them, or declare them in the contract."
         )
+    absent = [it.name for it in contract.columns if it.name not in found]
+    tell_near_misses(absent, others, contract.name, where)
     return located
+
+
+def tell_near_misses(absent: Sequence[str], others: Sequence[str], owner: str, where: str) -> None:
+    """Warn where an optional column seems to be misspelt. An error would refuse good files."""
+    columns = tuple(absent)
+    for name in others[: _MOST_COMPARISONS // len(columns)] if columns else ():
+        if (column := _meant_by(name, columns)) and (owner, column, name) not in _told:
+            _told.add((owner, column, name))
+            logging.getLogger("tailrace").warning(
+                "%s has %r, which %s does not use, and lacks its optional column %r. If they are "
+                "the same, correct the name or give the column an Alias.",
+                *(where, name, owner, column),
+            )
+
+
+@lru_cache(maxsize=1024)
+def _meant_by(name: str, columns: tuple[str, ...]) -> str | None:
+    # line1 is no slip for line2.
+    digits = re.findall(r"\d", name)
+    alike = {fold(it): it for it in columns if re.findall(r"\d", it) == digits}
+    return next(map(alike.get, get_close_matches(fold(name), alike, n=1, cutoff=0.8)), None)
 
 
 def lacking(

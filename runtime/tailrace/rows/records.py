@@ -20,7 +20,7 @@ import polars as pl
 
 from tailrace.assets.base import Notation, Scan
 from tailrace.rows.dtypes import dtype_of
-from tailrace.rows.headers import candidates
+from tailrace.rows.headers import candidates, tell_near_misses
 from tailrace.rows.nesting import shallow
 from tailrace.rows.reserved import FAULT, RAW, misfit
 from tailrace_contracts import Column, Contract, Shape
@@ -136,7 +136,7 @@ def _aligned(
         elif type(row) is not Malformed and row.keys() != names:
             keys = tuple(row)
             if keys not in renamings:
-                renamings[keys] = _renaming(keys, contract.columns, closed=contract.closed)
+                renamings[keys] = renaming_of(keys, contract)
             renaming = renamings[keys]
             row = (
                 renaming
@@ -149,15 +149,26 @@ def _aligned(
     return rows, faults
 
 
+def renaming_of(keys: Sequence[str], contract: Contract) -> dict[str, str] | Malformed:
+    """The key that holds each column that a record has."""
+    return _renaming(keys, contract.columns, contract.name, closed=contract.closed)
+
+
 def _renaming(
-    keys: Sequence[str], columns: Sequence[Column], *, closed: bool = False
+    keys: Sequence[str], columns: Sequence[Column], owner: str, *, closed: bool = False
 ) -> dict[str, str] | Malformed:
     found = candidates(list(map(str, keys)), columns)
     if repeated := [name for name, positions in found.items() if len(positions) > 1]:
         return Malformed(f"the row has {repeated[0]} more than once")
     if closed and len(found) < len(keys):
         return Malformed("the row has fields that the contract forbids")
-    return {name: keys[positions[0]] for name, positions in found.items()}
+    renaming = {name: keys[positions[0]] for name, positions in found.items()}
+    if len(found) < min(len(keys), len(columns)):
+        optional = (it.name for it in columns if it.shape.nullable or not it.required)
+        used = set(renaming.values())
+        others = [str(key) for key in keys if key not in used]
+        tell_near_misses([it for it in optional if it not in found], others, owner, "A record")
+    return renaming
 
 
 def _fields(record: Any) -> Mapping[str, Any] | None:
@@ -226,7 +237,11 @@ def _spell(value: Any, shape: Shape) -> Any:
         return [_spell(item, shape.item) for item in value]
     if shape.fields and (fields := _fields(value)) is not None:
         keys = {it.name: it.name for it in shape.fields}
-        renaming = keys if fields.keys() == keys.keys() else _renaming(list(fields), shape.fields)
+        renaming = (
+            keys
+            if fields.keys() == keys.keys()
+            else _renaming(list(fields), shape.fields, shape.python_type.__name__)
+        )
         if isinstance(renaming, Malformed):
             raise _Misfit
         return {
