@@ -9,6 +9,7 @@ from uuid import UUID
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pydantic
 import pytest
 
@@ -125,12 +126,93 @@ def test_pandas_habits_are_understood(bench):
     assert bench.check(floats.groupby("name").max().head(1), Pair).valid.rows() == [(1, "a")]
 
 
+class Sum(Data):
+    total: Annotated[Decimal, Digits(2, rounding="half_even")] | None
+
+
+class FineSum(Data):
+    total: Decimal | None
+
+
+@pytest.mark.parametrize("cls", [Sum, FineSum])
+@pytest.mark.parametrize("total", [Decimal("1.50"), Decimal("-12345678901234.25")])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda it: it + it,
+        lambda it: it * 2,
+        lambda it: it * Decimal("1.1"),
+        lambda it: it * 3 * Decimal("0.5") - it,
+        lambda it: it * it / it,
+        lambda it: it / 3,
+    ],
+)
+def test_pandas_can_do_arithmetic_on_decimals(bench, cls, total, formula):
+    table = give(bench.check([{"total": total}, {"total": None}], cls).valid, cls, "pandas")
+    result = bench.check(table.assign(total=formula(table.total)), Sum).valid
+    assert result["total"].to_list() == [round(formula(total), 2), None]
+
+
+def test_pyarrow_can_too_and_a_result_that_is_too_large_is_one_reject(bench):
+    rows = bench.check([{"total": "1.50"}, {"total": "9" * 36}], Sum).valid
+    totals = give(rows, Sum, "pyarrow")["total"]
+    checked = bench.check(pa.table({"total": pc.add(totals, totals)}), Sum)
+    assert (checked.valid.rows(), checked.codes) == ([(3,)], [(2, "INVALID_TOTAL")])
+
+
+def test_decimals_that_were_gathered_in_lists_come_back(bench):
+    class Totals(Data):
+        total_list: list[Decimal]
+
+    table = give(bench.check([{"total": "1.50"}], Sum).valid, Sum, "pyarrow")
+    lists = table.append_column("key", [[1]]).group_by("key").aggregate([("total", "list")])
+    assert bench.check(lists, Totals).valid.rows() == [([Decimal("1.5")],)]
+
+
+def test_a_series_is_a_column_beside_its_index(bench):
+    sums = pd.DataFrame({"id": [1, 2], "name": "a"}).groupby("name").id.sum()
+    assert bench.check(sums, Pair).valid.rows() == [(3, "a")]
+    assert bench.check(pl.Series("total", [2]), Sum).valid.rows() == [(2,)]
+
+
+@pytest.mark.parametrize("odd", ["interval 1 day", "[interval 1 day]", "union_value(a := 1)"])
+def test_a_column_that_cannot_be_read_matters_only_if_the_contract_minds(bench, odd):
+    class Closed(Pair, forbid_unknown_fields=True):
+        pass
+
+    class Aged(Pair):
+        age: str
+
+    def result(cls):
+        session = {}
+        give(pl.DataFrame({"id": [1, None], "name": "a"}), Pair, "sql", session=session)
+        scans = from_engine(f"select *, {odd} as age from rows", contract_of(cls), session=session)
+        return bench.check(scans, cls)
+
+    assert (result(Pair).valid.rows(), result(Pair).codes) == ([(1, "a")], [(2, "MISSING_ID")])
+    with pytest.raises(ContractError, match="forbids: 'age'"):
+        result(Closed)
+    with pytest.raises(ContractError, match=r"'age' is of type .* Cast it"):
+        result(Aged)
+
+
+def test_unused_columns_may_be_maps_or_be_there_twice(bench):
+    table = pa.table([[1, None], ["a", "b"], [1, 2], [{}, {}]], names=["id", "name", "x", "x"])
+    maps = pa.array([[(1, 2)], []], pa.map_(pa.int8(), pa.int8()))
+    checked = bench.check(table.append_column("y", maps), Pair)
+    assert (checked.valid.rows(), checked.codes) == ([(1, "a")], [(2, "MISSING_ID")])
+    with pytest.raises(ContractError, match="has 'id' more than once"):
+        bench.check(table.append_column("id", [[1, 2]]), Pair)
+
+
 def test_an_iterable_of_frames_is_read_in_order(bench):
     frames = [pl.DataFrame({"id": [1], "name": "a"}), pa.record_batch({"id": [2], "name": ["b"]})]
     assert bench.check(iter(frames), Pair).valid.rows() == [(1, "a"), (2, "b")]
 
 
-@pytest.mark.parametrize("value", [None, 3, "text", {"id": [1]}, Pair(id=1, name="a")], ids=repr)
+@pytest.mark.parametrize(
+    "value", [None, 3, "text", {"id": [1]}, Pair(id=1, name="a"), pa.array([1])], ids=type
+)
 def test_what_is_not_rows_is_refused(value):
     with pytest.raises(ContractError, match="Rows of Pair were expected"):
         from_engine(value, contract_of(Pair), session={})

@@ -31,11 +31,11 @@ def to_engine(
         case "polars":
             return frame.collect() if pl.DataFrame in (annotation, *get_args(annotation)) else frame
         case "pyarrow":
-            return frame.collect().to_arrow()
+            return _table(frame)
         case "pandas":
-            require("pandas", "pandas")
+            pandas = require("pandas", "pandas")
             # NumPy's types would turn an integer column with a null into floats.
-            return frame.collect().to_pandas(use_pyarrow_extension_array=True)
+            return _table(frame).to_pandas(types_mapper=pandas.ArrowDtype)
         case "python":
             return to_records(frame, contract)
         case "sql":
@@ -52,11 +52,7 @@ def from_engine(value: Any, contract: Contract, *, session: dict[str, object]) -
     if scan := _scan_of(value, contract):
         return [scan]
     if not isinstance(value, Iterable) or isinstance(value, str | bytes | Mapping | Data):
-        given = with_article(type(value))
-        raise ContractError(
-            f"Rows of {contract.name} were expected, but {given} was returned. "
-            "Return a frame, or an iterable of records or dicts."
-        )
+        raise _not_rows(value, contract)
     items = iter(value)
     for first in items:
         if scan := _scan_of(first, contract):
@@ -66,6 +62,19 @@ def from_engine(value: Any, contract: Contract, *, session: dict[str, object]) -
             ]
         return [from_records(chain([first], items), contract)]
     return []
+
+
+def _not_rows(value: object, contract: Contract) -> ContractError:
+    return ContractError(
+        f"Rows of {contract.name} were expected, but {with_article(type(value))} was returned. "
+        "Return a frame, or an iterable of records or dicts."
+    )
+
+
+def _table(frame: pl.LazyFrame) -> Any:
+    from tailrace.rows.arrow import for_arithmetic
+
+    return for_arithmetic(frame.collect())
 
 
 def _connection(session: dict[str, object]) -> Any:
@@ -81,13 +90,26 @@ def _scan_of(value: Any, contract: Contract) -> Scan | None:
         return Scan(value.lazy())
     if type(value).__module__.startswith("narwhals"):
         return _scan_of(value.to_native(), contract)
-    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
-        return _scan_of_pandas(value, contract)
+    if isinstance(value, pl.Series) and value.dtype != pl.Struct:
+        return Scan(value.to_frame().lazy())
+    if (pandas := sys.modules.get("pandas")) and isinstance(
+        value, pandas.DataFrame | pandas.Series
+    ):
+        return _scan_of_pandas(pandas.DataFrame(value), contract)
     if hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__"):
-        import pyarrow
-
-        return Scan(pl.DataFrame(pyarrow.table(value)).lazy())
+        return _scan_of_arrow(value, contract)
     return None
+
+
+def _scan_of_arrow(value: Any, contract: Contract) -> Scan:
+    import pyarrow
+
+    from tailrace.rows.arrow import from_arrow
+
+    is_column = isinstance(value, pyarrow.Array | pyarrow.ChunkedArray)
+    if is_column and not pyarrow.types.is_struct(value.type):
+        raise _not_rows(value, contract)
+    return Scan(from_arrow(pyarrow.table(value), contract).lazy())
 
 
 def _scan_of_pandas(table: Any, contract: Contract) -> Scan:
@@ -96,9 +118,10 @@ def _scan_of_pandas(table: Any, contract: Contract) -> Scan:
     if any(name is not None and name not in table.columns for name in table.index.names):
         table = table.reset_index()  # Where a groupby leaves its keys.
     try:
-        return Scan(pl.from_pandas(table).lazy())
+        columns = [pyarrow.array(cells, from_pandas=True) for _, cells in table.items()]
     except (pyarrow.ArrowException, OverflowError):
         # A column of objects has mixed types, so each row must be judged by itself.
         return from_records(
             table.astype(object).where(table.notna(), None).to_dict("records"), contract
         )
+    return _scan_of_arrow(pyarrow.table(columns, names=list(map(str, table.columns))), contract)
