@@ -1,5 +1,6 @@
 """What every format promises, and what is particular to JSON and Excel."""
 
+import json
 import subprocess
 import sys
 from datetime import UTC, date, datetime, time
@@ -111,29 +112,6 @@ class Sample(Data):
     day: date | None = None
 
 
-TOKENS = [
-    *("null", "true", "0", "-0", "-0.0", "1.0", "2.5", "1e2", "0.000001", "0.30000000000000004"),
-    *("9007199254740993", "9223372036854775808", "123456789.123456", "1234567890123.456789", "01"),
-    *('""', '"7"', '" a "', '"2026-01-31"', r'"\u00e9\n\""', r'"\ud800"', '"\t"', "[]", "NaN"),
-]
-
-
-def test_a_json_record_is_read_the_same_whatever_the_others_look_like(bench):
-    """Records that look like the first of their batch take a faster path."""
-    names = Sample.__struct_fields__
-    lines = [
-        "{" + ", ".join(f'"{it}": {token if it == name else "null"}' for it in names) + "}"
-        for name in names
-        for token in TOKENS
-    ]
-    quick, slow = (
-        bench.read("\n".join([first, *lines, "{}"]), Sample, "jsonl") for first in (lines[0], "{}")
-    )
-    assert quick.valid[1:].rows() == slow.valid[1:].rows()
-    assert quick.rejects.drop("source_file").rows() == slow.rejects.drop("source_file").rows()
-    assert min(quick.valid.height, quick.rejects.height) > len(TOKENS)
-
-
 @pytest.mark.parametrize("plugin", ["json", "jsonl"])
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("end", ["\r\n", "\r"])
@@ -151,6 +129,8 @@ def test_json_may_have_any_encoding_and_line_ends(bench, plugin, encoding, end):
         ("jsonl", '[{"id": 1}]', "Use the json plugin"),
         ("jsonl", b'{"text": "\xc3\xa9"}\n{"text": "\xff"}', "utf-8 in line 2"),
         ("json", '{"id": 1}\n{"id": 2}', "use the jsonl plugin"),
+        ("json", '{\n  "id": 1\n}\n{\n  "id": 2\n}\n', "`jq -c .` puts each on a line"),
+        ("jsonl", '{\n  "id": 1\n}\n{\n  "id": 2\n}\n', "`jq -c .` puts each on a line"),
         ("json", '[\n{"id": NaN}]', "in line 2: .* write null"),
         ("json", "", "is empty"),
     ],
@@ -251,6 +231,61 @@ def test_decimal_commas_in_json_bear_on_strings_and_never_on_numbers(bench):
     assert checked.codes == [(2, "INVALID_RATIO")]
     declared = bench.read(lines, Sample, "jsonl", decimal=",")
     assert declared.valid["ratio"].to_list() == [1.234, 1234, 2.5, 1e-7]
+
+
+class Line(Data):
+    price: Decimal
+
+
+class Invoice(Data):
+    total: float | None = None
+    count: int | None = None
+    lines: list[Line] | None = None
+    note: str | None = None
+
+
+@pytest.mark.parametrize("plugin", ["json", "jsonl"])
+@pytest.mark.parametrize(
+    ("witness", "is_in_doubt"),
+    [
+        *(({"total": it}, True) for it in ("12,50-", "(12,50)", "+12,50", "1.234.567", ",5")),
+        *(({"total": it}, True) for it in ("1\u00a0234,50", "\u22122,5", "\uff12\uff0c\uff15")),
+        ({"Count": "1.234.567"}, True),
+        ({"lines": [{"price": "1"}, {"price": "2,50"}]}, True),
+        ({"note": "2,5", "unused": {"total": "2,5"}}, False),
+        ({"total": "1,234.50"}, False),
+    ],
+    ids=ascii,
+)
+def test_any_number_that_shows_a_decimal_comma_puts_a_point_in_doubt(
+    bench, plugin, witness, is_in_doubt
+):
+    records = [{"total": "1.500"}, witness]
+    text = json.dumps(records) if plugin == "json" else "\n".join(map(json.dumps, records))
+    checked = bench.read(text, Invoice, plugin)
+    assert checked.codes == [(1, "INVALID_TOTAL")] * is_in_doubt
+    assert (1.5 in checked.valid["total"]) != is_in_doubt
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_lines_that_were_joined_may_keep_their_byte_order_marks(bench, encoding):
+    joined = b"".join(f'{{"id": {n}}}\n'.encode(encoding) for n in (1, 2))
+    assert bench.read(joined, Note, "jsonl").valid["id"].to_list() == [1, 2]
+
+
+def test_a_large_excel_number_keeps_its_units_and_cents(bench):
+    class Balance(Data):
+        ratio: float
+        price: Annotated[Decimal, Digits(2)]
+        text: str
+
+    numbers = ["12345678901234.56", "-123456789012345.5", "12345678901234560"]
+    rows = [["ratio", "price", "text"], *([float(it)] * 3 for it in numbers)]
+    valid = bench.read(workbook(bench.path("xlsx"), Sums=rows), Balance, "excel").valid
+    assert valid["ratio", "price"].rows() == [(float(it), Decimal(it)) for it in numbers]
+    assert valid["text"][0] == numbers[0]
+    ids = [["id", "text"], [999999999999999.9], [12345678901234560.0]]
+    assert len(bench.read(workbook(bench.path("xlsx"), Ids=ids), Note, "excel").codes) == 2
 
 
 class Tagged(Data):

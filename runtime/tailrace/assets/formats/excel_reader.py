@@ -48,7 +48,11 @@ def read_sheet(
     rows = header.grid.to_python(skip_empty_area=False, preserve_errors=True)[header.row :]
     cells = pl.DataFrame(
         {
-            name: _spelt([row[n] for row in rows], None if name in table.text_names else decimal)
+            name: _spelt(
+                [row[n] for row in rows],
+                None if name in table.text_names else decimal,
+                is_amount=name in table.fraction_names,
+            )
             for n, name in enumerate(table.names)
         },
         schema=dict.fromkeys(table.names, pl.String),
@@ -85,17 +89,24 @@ def _best_header(book: Any, sheet: str | None, contract: Contract, where: str) -
     return best
 
 
-def _spelt(cells: list[Any], decimal: str | None) -> list[str | None]:
+def _spelt(cells: list[Any], decimal: str | None, *, is_amount: bool = False) -> list[str | None]:
     """`decimal` is the mark with which a number will be read, or None if it is to stay text."""
-    return [(cell or None) if type(cell) is str else _spell(cell, decimal) for cell in cells]
+    return [
+        (cell or None) if type(cell) is str else _spell(cell, decimal, is_amount) for cell in cells
+    ]
 
 
-def _spell(cell: object, decimal: str | None) -> str:
+def _spell(cell: object, decimal: str | None, is_amount: bool) -> str:
     match cell:
         case float() if cell.is_integer() and abs(cell) <= 2**53:
             return str(int(cell))
         case float():
-            text = format(cell, ".15g")  # All that Excel shows. The digits after it are noise.
+            if abs(cell) >= 1e13 and not cell.is_integer():
+                text = format(cell, ".2f")  # Cents count, even where Excel does not show them.
+            elif abs(cell) >= 1e13 and is_amount:
+                text = repr(cell)  # Not for an id, which may have been rounded on its way in.
+            else:
+                text = format(cell, ".15g")  # All that Excel shows. The digits after it are noise.
             if decimal and text[-4:-3] == "." and "e" not in text:
                 text += "0"  # Three places would look like a thousands separator.
             return text.replace(".", decimal or ".")

@@ -28,7 +28,7 @@ class JsonLines(Untyped, frozen=True, kw_only=True):
         from tailrace.assets.formats.json_reader import has_decimal_commas, tabulated
 
         file = TextFile(path, self.encoding)
-        commas_seen = not self.decimal and has_decimal_commas(file, contract)
+        commas_seen = not self.decimal and has_decimal_commas(self._batches(file), file, contract)
         notation = self._notation(exact=True, commas_seen=commas_seen)
         frame = tabulated(lambda: self._batches(file), file, contract, notation)
         return Scan(frame, notation=notation)
