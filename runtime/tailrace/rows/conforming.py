@@ -13,6 +13,8 @@ from tailrace_contracts.compatibility import counterpart, unproven_rules, unprov
 
 def conform(frame: pl.LazyFrame, produced: Contract, wanted: Contract) -> pl.LazyFrame:
     """The wanted columns of a frame that keeps `produced`. Raises if any row does not fit."""
+    if produced is wanted:
+        return frame
     found = mismatches(produced, wanted)
     if certain := [mismatch.message for mismatch in found if mismatch.certain]:
         raise ContractError("\n".join(certain))
