@@ -153,9 +153,11 @@ def test_pandas_can_do_arithmetic_on_decimals(bench, cls, total, formula):
     assert result["total"].to_list() == [round(formula(total), 2), None]
 
 
-def test_pyarrow_can_too_and_a_result_that_is_too_large_is_one_reject(bench):
+def test_pyarrow_gets_the_contracts_type_and_a_result_that_is_too_large_is_one_reject(bench):
     rows = bench.check([{"total": "1.50"}, {"total": "9" * 36}], Sum).valid
     totals = give(rows, Sum, "pyarrow")["total"]
+    assert totals.type == pa.decimal128(38, 2)
+    totals = totals.cast(pa.decimal256(38, 2))
     checked = bench.check(pa.table({"total": pc.add(totals, totals)}), Sum)
     assert (checked.valid.rows(), checked.codes) == ([(3,)], [(2, "INVALID_TOTAL")])
 

@@ -25,17 +25,24 @@ def to_engine(
     *,
     session: dict[str, object],
     name: str,
+    computes: bool = True,
 ) -> object:
-    """What the parameter `name` receives. The conversions of one attempt share `session`."""
+    """What the parameter `name` receives. The conversions of one attempt share `session`.
+
+    A sink computes nothing, and so gets exactly the contract's types.
+    """
     match engine:
         case "polars":
             return frame.collect() if pl.DataFrame in (annotation, *get_args(annotation)) else frame
         case "pyarrow":
-            return _table(frame)
+            return frame.collect().to_arrow()
         case "pandas":
-            pandas = require("pandas", "pandas")
+            from tailrace.rows.arrow import for_arithmetic
+
+            pandas, rows = require("pandas", "pandas"), frame.collect()
+            table = for_arithmetic(rows) if computes else rows.to_arrow()
             # NumPy's types would turn an integer column with a null into floats.
-            return _table(frame).to_pandas(types_mapper=pandas.ArrowDtype)
+            return table.to_pandas(types_mapper=pandas.ArrowDtype)
         case "python":
             return to_records(frame, contract)
         case "sql":
@@ -69,12 +76,6 @@ def _not_rows(value: object, contract: Contract) -> ContractError:
         f"Rows of {contract.name} were expected, but {with_article(type(value))} was returned. "
         "Return a frame, or an iterable of records or dicts."
     )
-
-
-def _table(frame: pl.LazyFrame) -> Any:
-    from tailrace.rows.arrow import for_arithmetic
-
-    return for_arithmetic(frame.collect())
 
 
 def _connection(session: dict[str, object]) -> Any:
