@@ -329,3 +329,15 @@ def test_a_slow_branch_holds_back_the_source():
     with pytest.raises(EOFError):
         fork(endless(read), *(Branch(lambda batch: batch, run) for run in (slow, quick)))
     assert max(leads) < 50 + 25 * pl.thread_pool_size()
+
+
+@pytest.mark.parametrize(
+    "cells", [pl.Series([{"k": 1}], dtype=pl.Map(pl.String, pl.Int64)), pl.Series([{}])]
+)
+def test_a_column_that_has_no_json_does_not_keep_a_row_from_its_rejection(bench, cells):
+    class Counted(Data):
+        count: int
+
+    checked = bench.check(pl.DataFrame({"count": ["many"], "other": cells}), Counted)
+    assert checked.codes == [(1, "INVALID_COUNT")]
+    assert checked.rejects["raw"].item().startswith('{"count":"many","other":"<')

@@ -1,7 +1,5 @@
 """Between polars and Arrow, where a type of one does not suit the other."""
 
-import re
-
 import polars as pl
 import pyarrow as pa
 
@@ -10,7 +8,6 @@ from tailrace_contracts import Contract, ContractError
 from tailrace_contracts.rules import MAX_DIGITS
 
 _WHOLE_DIGITS = 12  # At least, so that the type seldom depends on the rows.
-_UNPRINTABLE = re.compile(r"\bmap<|struct<>")  # polars reads these, but cannot write them as JSON.
 
 
 def for_arithmetic(frame: pl.DataFrame) -> pa.Table:
@@ -35,16 +32,15 @@ def from_arrow(table: pa.Table, contract: Contract) -> pl.DataFrame:
     used = set(locate(names, contract, "The data").values()) if names else set()
     columns = dict(zip(names, map(_without_wide_decimals, table.columns), strict=True))
     for position, name in enumerate(names):
+        if _is_readable(columns[name]):
+            continue
         kind = columns[name].type
-        if position in used and not _is_readable(columns[name]):
+        if position in used:
             raise ContractError(
                 f"The column {name!r} is of type {kind}, which cannot be read. Cast it to the "
                 f"type that {contract.name} declares."
             )
-        if position not in used and (
-            _UNPRINTABLE.search(str(kind)) or not _is_readable(columns[name])
-        ):
-            columns[name] = pa.repeat(f"<{kind}>", len(table))  # For the evidence of rejects.
+        columns[name] = pa.repeat(f"<{kind}>", len(table))  # For the evidence of rejects.
     return pl.DataFrame(pa.table(columns))
 
 

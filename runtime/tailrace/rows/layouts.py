@@ -16,6 +16,7 @@ from tailrace.rows.reserved import FAULT, PREFIX, RAW, misfit
 from tailrace_contracts import Column, Contract
 
 LAYOUT = f"{PREFIX}layout"
+_UNPRINTABLE = ("Binary", "Object", "Map(", "Struct({})")  # At any depth.
 
 
 @dataclass(frozen=True)
@@ -114,10 +115,10 @@ def unread_flag(column: Column) -> str:
 
 
 def _printable(cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """polars cannot write bytes, Python objects or the end of time as JSON."""
+    """polars cannot write bytes, maps, Python objects or the end of time as JSON."""
     if dtype == pl.Binary:
         return cells.bin.encode("hex")
-    if "Binary" in str(dtype) or dtype == pl.Object:
+    if any(kind in str(dtype) for kind in _UNPRINTABLE):
         return pl.lit(f"<{dtype}>")
     if dtype.is_nested():
         return _moments_as_text(cells, dtype)
