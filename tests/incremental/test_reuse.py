@@ -1,4 +1,6 @@
+import threading
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -11,6 +13,13 @@ from tailrace import Extract, Load, Param, Pipeline, Profile, Resource, Runtime,
 REUSED, RAN = "PMSTEP306", "PMSTEP307"
 
 
+class Spy(list):
+    """What it holds is no part of a step's data."""
+
+    def __reduce_ex__(self, protocol):
+        return Spy, ()
+
+
 def scaling(calls, factor=2):
     @node(reuse=True)
     def scale(x, offset: Param[int] = 0):
@@ -21,7 +30,7 @@ def scaling(calls, factor=2):
 
 
 def test_an_unchanged_step_is_skipped_and_says_why():
-    calls = []
+    calls = Spy()
     first = scaling(calls).run(3, run_id="first")
     second = scaling(calls).run(3)
     assert (calls, second.value) == ([3], 6)
@@ -61,7 +70,7 @@ def test_equal_cells_under_other_names_or_types_are_another_input():
 
 
 def test_the_items_of_a_fan_out_are_reused_wherever_they_stand():
-    calls = []
+    calls = Spy()
     flow = scaling(calls).each(limit=1)
     flow.run(list(range(20)))
     assert flow.run([99, *range(20)]).value == [198, *range(0, 40, 2)]
@@ -69,7 +78,7 @@ def test_the_items_of_a_fan_out_are_reused_wherever_they_stand():
 
 
 def test_a_failure_is_not_kept():
-    outcomes = [1, 0]
+    outcomes = Spy([1, 0])
     step = node(lambda: 1 / outcomes.pop(), reuse=True)
     assert not step.run(raise_on_failure=False).success
     assert step.run().value == step.run().value == 1
@@ -127,7 +136,7 @@ def test_what_is_kept_for_a_step_is_bounded():
 
 
 def test_rows_that_failed_a_gate_are_not_kept():
-    answers = [[order(1)], [order(-1)]]
+    answers = Spy([[order(1)], [order(-1)]])
     feed = Feed({"plugin": "function", "read": lambda: answers.pop()}, reuse=True)
     assert not feed.run(raise_on_failure=False).success
     feed.run()
@@ -145,4 +154,34 @@ def test_a_change_in_the_data_of_a_global_runs_it_again(monkeypatch):
     monkeypatch.setitem(RATES, "euro", 30)
     result = convert.run(1)
     assert result.value == 30
-    assert diagnostic(result, RAN).message == "It ran, because its global data changed."
+    assert diagnostic(result, RAN).message == "It ran, because its data changed."
+
+
+class Scale:
+    def __init__(self, factor):
+        self._factor, self._lock, self._itself = factor, threading.Lock(), self
+
+    def __call__(self, x):
+        return x * self._factor
+
+
+def closing_over(held):
+    return lambda x: x * held[0][0]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        Scale,
+        lambda k: Scale(k).__call__,
+        lambda k: partial(lambda factors, x: x * factors["k"], {"k": k}),
+        lambda k: closing_over([[k]]),
+        lambda k: closing_over(pl.DataFrame({"k": [k]}).get_columns()),
+        lambda k: partial(lambda look_up, x: x * look_up("k"), {"k": k}.get),
+    ],
+    ids=["object", "method", "partial", "closure", "series", "built-in method"],
+)
+def test_the_state_that_a_function_carries_is_part_of_the_key(times):
+    results = [node(times(k), name="scale", reuse=True).run(5) for k in (2, 3, 2)]
+    assert [it.value for it in results] == [10, 15, 10]
+    assert [it.has_diagnostic(REUSED) for it in results] == [False, False, True]

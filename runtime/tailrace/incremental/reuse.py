@@ -5,11 +5,14 @@ only a cache: an entry that is missing or damaged means that the step runs.
 """
 
 import os
+import pickle
 import shutil
 from contextlib import suppress
 from datetime import datetime
 from hashlib import blake2b, file_digest
-from pathlib import Path, PurePath
+from pathlib import Path
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -172,7 +175,7 @@ def _key_of(activity: Activity) -> Key | None:
     resources = [(name, run.plan.profile.resources[name]) for name in planned.resources]
     return {
         "code": task.step.fingerprint,
-        "global data": _digest([*map(_digest_of_data, call.reach.data())] if call else []),
+        "data": _digest([*map(_digest_of_data, call.reach.data())] if call else []),
         "params": _digest([(it.name, given.get(it.name)) for it in call.params] if call else []),
         "input": _digest(inputs),
         "profile": Reach((run.plan.profile.name, frozen(dict(resources)))).fingerprint,
@@ -180,16 +183,31 @@ def _key_of(activity: Activity) -> Key | None:
 
 
 def _digest_of_data(value: object) -> str:
-    """Another kind of object within it counts only by its type."""
-    if isinstance(value, set | frozenset):
-        value = sorted(map(repr, value))
+    hasher = blake2b(digest_size=16)
     try:
-        encoded = msgspec.msgpack.encode(
-            value, enc_hook=lambda it: str(it if isinstance(it, PurePath | complex) else type(it))
-        )
-    except (OverflowError, RecursionError, TypeError, ValueError):
-        encoded = ascii(value).encode()
-    return blake2b(encoded, digest_size=16).hexdigest()
+        _DataPickler(SimpleNamespace(write=hasher.update)).dump(value)
+    except (RecursionError, pickle.PicklingError):  # There is no telling, so the step runs.
+        hasher.update(os.urandom(16))
+    return hasher.hexdigest()
+
+
+class _DataPickler(pickle.Pickler):
+    """Knows how to reach the state of any object. What it writes is never loaded."""
+
+    def persistent_id(self, it: object) -> object:
+        if isinstance(it, set | frozenset):  # Their order differs among processes.
+            return sorted(map(_digest_of_data, it))
+        if isinstance(it, FunctionType) and "<" in it.__qualname__:  # Its name tells nothing.
+            return Reach(it).fingerprint
+        if isinstance(it, type | FunctionType | ModuleType):
+            return getattr(it, "__qualname__", it.__name__)
+        return None
+
+    def reducer_override(self, it: object) -> Any:
+        try:
+            return it.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+        except Exception:  # Such as a lock or a connection, which then counts by its type.
+            return type(it), ()
 
 
 def _digest_of_rows(file: Path) -> str:

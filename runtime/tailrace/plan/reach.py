@@ -47,6 +47,7 @@ class Reach:
         self.functions: set[object] = set()
         self.modules: set[str] = set()
         self._variables: list[tuple[Namespace, str]] = []  # The globals that it refers to.
+        self._objects: list[object] = []  # Those whose state the fingerprint leaves out.
         self._handed_on: set[str] = set()  # Any part of a module by such a name may be used.
         self._parts: list[object] = []
         self._seen: dict[object, object] = {}
@@ -60,12 +61,13 @@ class Reach:
         del self._parts, self._seen, self._handed_on
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_variables": []}  # Or whole modules would travel to a worker.
+        return vars(self) | {"_variables": [], "_objects": []}  # Or they would travel to a worker.
 
     def data(self) -> Iterator[object]:
-        """What those of its globals that are plain data hold now."""
+        """Its globals that are plain data, and the objects that it is bound to or closes over."""
         values = (namespace.get(name) for namespace, name in self._variables)
-        return (value for value in values if isinstance(value, _DATA))
+        yield from (value for value in values if isinstance(value, _DATA))
+        yield from self._objects
 
     def _visit(self, value: object) -> Iterator[object]:
         if isinstance(value, (*_CONSTANTS, PurePath, Secret)):
@@ -90,6 +92,7 @@ class Reach:
         elif isinstance(value, ModuleType):
             yield from self._visit_module(value)
         elif type(value) in (dict, list):
+            self._objects.append(value)
             yield from _registered(value)
         elif isinstance(value, FunctionType) and self._is_users(value.__globals__):
             yield from self._visit_function(value)
@@ -98,10 +101,13 @@ class Reach:
         elif isinstance(value, type):
             yield from self._visit_class(value)
         elif not inspect.isroutine(value):
+            self._objects.append(value)
             yield type(value)
         elif (module := getattr(value, "__module__", None) or "builtins") != "builtins":
             self.packages.add(package_of(module))
             self._parts.append(getattr(value, "__qualname__", ""))
+        else:  # Such as the `get` of a dict.
+            self._objects.append(getattr(value, "__self__", None))
 
     def _visit_module(self, module: ModuleType) -> Iterator[object]:
         """All of it counts, since there is no telling what is taken from a module as a value."""
