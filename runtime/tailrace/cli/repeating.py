@@ -27,6 +27,7 @@ from tailrace.wording import columns, counted
 if TYPE_CHECKING:
     from tailrace import RunResult
     from tailrace.incremental.backfill import Partition
+    from tailrace.plan.model import Plan
 
 _COUNT = click.IntRange(1)
 
@@ -76,6 +77,7 @@ def backfill(
     with users_output(as_json):
         loaded, chosen = load(target, profile, state, log)
         with tracing.as_the_environment_asks(), Runtime(chosen) as runtime:
+            _tell_warnings(runtime.plan(loaded))
             result = runtime.backfill(
                 loaded, over, params=fixed, on_progress=tell, raise_on_failure=False, **options
             )
@@ -142,9 +144,7 @@ def stream(
     with users_output(as_json):
         loaded, chosen = load(target, profile, state, log)
         with tracing.as_the_environment_asks(), Runtime(chosen, observers=[lines]) as runtime:
-            for warning in runtime.plan(loaded).diagnostics:
-                if warning.severity == "warning":
-                    say(str(warning), error=True)
+            _tell_warnings(runtime.plan(loaded))
             result = runtime.stream(loaded, raise_on_failure=False, **given)
         if not result.success:
             last = result.last_batch
@@ -157,7 +157,7 @@ def stream(
 @click.command()
 @click.argument("pipeline", required=False)
 @click.option("--reset", metavar="CURSOR", help="Forget it, so that the next run reads everything.")
-@click.option("--follow", metavar="CURSOR", help="Let it go on in a source that has been moved.")
+@click.option("--follow", metavar="CURSOR", help="Let it go on, with another source or sink.")
 @json_option
 @state_option
 @log_option
@@ -187,7 +187,7 @@ def cursors(
             raise click.UsageError("Name a pipeline, and give one of --reset and --follow.")
         with closing(open_log(Profile(state=state, log=log))) as writable:
             cursor = (marks.reset if reset else marks.follow)(writable, pipeline, name)
-        next_run = "reads everything" if reset else "goes on, wherever the source is"
+        next_run = "reads everything" if reset else "goes on, wherever the source and the sinks are"
         say(f"The cursor {cursor.name} was at {cursor.position}. The next run {next_run}.")
     elif as_json:
         say_json(found)
@@ -217,6 +217,12 @@ def _ranges(params: dict[str, str]) -> dict[str, str]:
     numeric.sort(key=lambda pair: (".." not in pair[1], pair[1].isdigit()))
     ranges = {name: text for name, text in numeric if ".." in text and parse_range(text)}
     return ranges or dict(numeric[:1])
+
+
+def _tell_warnings(plan: Plan) -> None:
+    for finding in plan.diagnostics:
+        if finding.severity == "warning":
+            say(str(finding), error=True)
 
 
 def _tell_failure(result: RunResult[Any] | None) -> None:

@@ -151,4 +151,7 @@ def _claim(admission: Admission, value: Any, cancel: str | None) -> Run | Remain
 
 
 def _result_of(run: Run) -> RunResult[Any]:
-    return RunResult.of(run.state, run.events, run.checkpoints.state_folder, run.unheeded)
+    state, plan, folder = run.state, run.plan, run.checkpoints.state_folder
+    return RunResult(
+        state.run_id, plan.id, state, run.events, folder, run.unheeded, plan.diagnostics
+    )

@@ -32,8 +32,12 @@ class RunResult(Findings, Generic[T]):
         events: Sequence[e.Event],
         folder: Path,
         unheeded: Sequence[str] = (),
+        planning: Sequence[Diagnostic] = (),
     ) -> None:
-        """`unheeded` are steps that the caller asked to rerun, though the run had succeeded."""
+        """`unheeded` are steps that the caller asked to rerun, though the run had succeeded.
+
+        `planning` is what its plan found. The log has neither, so a replay lacks them.
+        """
         self.run_id, self.pipeline_id = run_id, pipeline_id
         self.status: Status | Literal["unfinished"] = outcome.status or "unfinished"
         """Only a replay can give "unfinished"."""
@@ -41,13 +45,11 @@ class RunResult(Findings, Generic[T]):
         self.state = outcome if isinstance(outcome, State) else None
         """What the events add up to, for tools that show a run. None if it has been pruned."""
         self.state_folder = folder
-        self._outcome, self._unheeded = outcome, unheeded
+        self._outcome, self._unheeded, self._planning = outcome, unheeded, planning
 
     @classmethod
-    def of(
-        cls, state: State, events: Sequence[e.Event], folder: Path, unheeded: Sequence[str] = ()
-    ) -> RunResult[T]:
-        return cls(state.run_id, state.graph.pipeline.id, state, events, folder, unheeded)
+    def of(cls, state: State, events: Sequence[e.Event], folder: Path) -> RunResult[T]:
+        return cls(state.run_id, state.graph.pipeline.id, state, events, folder)
 
     @property
     def success(self) -> bool:
@@ -70,7 +72,8 @@ class RunResult(Findings, Generic[T]):
         from tailrace.engine.findings import diagnose, too_late_to_rerun
 
         found = diagnose(self.state, self.events) if self.state else ()
-        return (*found, *(too_late_to_rerun(self.pipeline_id, step) for step in self._unheeded))
+        unheeded = (too_late_to_rerun(self.pipeline_id, step) for step in self._unheeded)
+        return (*found, *unheeded, *(it for it in self._planning if it.severity == "warning"))
 
     @cached_property
     def rows(self) -> dict[str, dict[str, Rows]]:
