@@ -9,7 +9,18 @@ import pytest
 from click.testing import CliRunner
 
 from orders_feed import FILES, FOLDER, TABLE, Feed, Order, drop, insert, order
-from tailrace import ConfigurationError, Extract, Load, Param, Pipeline, Profile, Runtime, node
+from tailrace import (
+    ConfigurationError,
+    Data,
+    Extract,
+    Load,
+    Param,
+    Pipeline,
+    Profile,
+    RunFailed,
+    Runtime,
+    node,
+)
 from tailrace.cli import main
 
 WEEK = {"day": "2026-01-01..2026-01-05"}
@@ -227,7 +238,70 @@ def test_runs_that_would_share_a_cursor_are_refused_and_those_with_their_own_are
     shared, own = (
         Feed({**FOLDER, "path": it}, cursor=FILES) for it in ("inbox/", "inbox/{n}.jsonl")
     )
-    with pytest.raises(ConfigurationError, match="n=1 would leave no rows for"):
+    shared.profile = shared.profile.replace(assets={"bad": {"plugin": "csv", "path": "{n}.csv"}})
+    with pytest.raises(ConfigurationError, match=r"n=1 would leave no rows for .* put \{n\} in"):
         shared.pipeline.backfill({"n": "1..2"}, shared.profile)
     own.pipeline.backfill({"n": "1..2"}, own.profile)
     assert (shared.ids, own.ids) == ([], [1, 2])
+
+
+def test_a_mistyped_param_is_named():
+    files = {"plugin": "csv", "path": "{day}.csv", "write_mode": "overwrite"}
+    profile = Profile(assets={"in": {**files, "path": "in/{day}.csv"}, "out": files})
+    with pytest.raises(ConfigurationError, match=r"no param 'dy'.*'day'"):
+        Copy.backfill({"dy": WEEK["day"]}, profile)
+
+
+@pytest.mark.parametrize(
+    ("template", "text", "name"),
+    [
+        ("{p:%Y%m%d}", "2026-01-31", "20260131"),
+        ("{p:%Y-%m-%d}", "20260131", "2026-01-31"),
+        ("{p:%y%m}", "2026-01", "2601"),
+        ("{p:%d-%H}", "2026-01-31T22:00", "31-22"),
+        ("{p:03}", "7", "007"),
+        ("{p:03d}", "7", "007"),
+        ("{p}", "2026-01-31", "2026-01-31"),
+    ],
+)
+def test_a_run_and_a_backfill_fill_a_path_alike(template, text, name):
+    drop(name, 1)
+    feed = Feed({**FOLDER, "path": f"inbox/{template}.jsonl"})
+    feed.run(params={"p": text})
+    feed.pipeline.backfill({"p": text}, feed.profile)
+    assert feed.ids == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "days", "over"),
+    [
+        (date, ["2026-01-01", "2026-01-02"], "2026-01-01..2026-01-02"),
+        (date, ["2026-01-01", "2026-01-02"], "20260101..20260102"),
+        (datetime, ["2026-01-01 22:00", "2026-01-01 23:00"], "2026010122..2026010123"),
+        (str, ["2026-01", "2026-02"], "2026-01..2026-02"),
+        (int, [1, 2], "2026-01-01..2026-01-02"),
+        (int, [8, 9], "08..09"),
+    ],
+)
+@pytest.mark.parametrize(
+    "sink", [{"plugin": "parquet", "path": "out/"}, PART], ids=["files", "sql"]
+)
+def test_a_run_cannot_replace_the_partition_of_another(sink, kind, days, over):
+    contract = type(Data)("Row", (Data,), {"__annotations__": {"id": int, "day": kind}})
+    arrivals = [[{"id": 1, "day": days[0]}], [{"id": 2, "day": days[1]}, {"id": 3, "day": days[0]}]]
+
+    def read(day: Param[object]):
+        return arrivals.pop(0)
+
+    class Daily(Pipeline):
+        raw = Extract[contract](asset="in")
+        out = Load(input=raw.valid, asset="out")
+
+    class Stored(Pipeline):
+        raw = Extract[contract](asset="out")
+
+    sink = {**sink, "write_mode": "overwrite_partitions", "partition_by": ["day"]}
+    profile = Profile(assets={"in": {"plugin": "function", "read": read}, "out": sink})
+    with pytest.raises(RunFailed, match="in 1 of the rows 'day' differs from the run's param"):
+        Daily.backfill({"day": over}, profile)
+    assert Stored.run(Profile(assets={"out": sink})).value["raw.result"]["id"].to_list() == [1]

@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
+import polars as pl
 import pytest
 from click.testing import CliRunner
 
@@ -299,13 +300,85 @@ def test_a_look_back_needs_a_key():
         Cursor.column("at", look_back=timedelta(1))
 
 
-def test_overwriting_with_only_the_new_rows_is_warned_of():
+def test_overwriting_with_only_the_new_rows_is_refused():
     feed = Feed(TABLE, contract=Order, cursor="id")
     sink = {"plugin": "parquet", "path": "out.parquet", "write_mode": "overwrite"}
     assert not feed.pipeline.validate(feed.profile).diagnostics
-    assert feed.pipeline.validate(feed.profile.replace(assets={"good": sink})).has_warning(
-        "PMPLAN110"
-    )
+    (error,) = feed.pipeline.validate(feed.profile.replace(assets={"good": sink})).errors
+    assert error.code == "PMPLAN110"
+
+
+@pytest.mark.parametrize(
+    "sink",
+    [
+        {**TABLE, "table": "t", "where": "id > :n", "write_mode": "overwrite_partitions"},
+        {"plugin": "csv", "path": "{n}.csv", "write_mode": "overwrite"},
+    ],
+)
+def test_a_run_with_nothing_new_empties_no_sink_and_shows_the_warning_of_its_plan(sink):
+    feed = Feed(TABLE, cursor="id")
+    feed.profile = feed.profile.replace(assets={"good": sink})
+    insert(order(1), order(2))
+    assert all(feed.run(params={"n": 0}).has_warning("PMPLAN110") for _ in range(2))
+    stored = Feed(sink)
+    stored.run(params={"n": 0})
+    assert stored.ids == [1, 2]
+
+
+def test_a_row_from_the_future_is_rejected_once_and_hides_no_later_row(growing):
+    source, add = growing
+    feed = Feed(source, cursor="at")
+    add(order(1), {"id": 2, "at": "2206-01-01 12:00:00"})
+    feed.run()
+    add(order(3, 5))
+    feed.run()
+    assert feed.ids == [1, 3]
+    assert [(it["id"], it["reason_code"]) for it in feed.bad.records] == [(2, "INVALID_AT")]
+
+
+@pytest.mark.parametrize("kind", [date, datetime, Annotated[datetime, Zone("Asia/Tokyo")]])
+@pytest.mark.parametrize(("days", "ids"), [(1, [1]), (30, [1, 2]), (999_999_999, [1, 2])])
+def test_look_ahead_says_how_far_off_a_row_may_be(kind, days, ids):
+    contract = type(Data)("Row", (Data,), {"__annotations__": {"id": int, "at": kind}})
+    cursor = Cursor.column("at", look_ahead=timedelta(days))
+    feed = Feed(TABLE, contract=contract, cursor=cursor)
+    insert(*({"id": n, "at": str(date.today() + timedelta(7 * (n - 1)))} for n in (1, 2)))
+    feed.run()
+    assert feed.ids == ids
+
+
+@pytest.mark.parametrize(("decision", "ids"), [("--follow", [2]), ("--reset", [1, 2])])
+def test_a_sink_that_lacks_the_earlier_rows_needs_a_decision(decision, ids):
+    def load_into(table):
+        sink = {**TABLE, "table": table, "write_mode": "append"}
+        feed.pipeline.run(feed.profile.replace(assets={"good": sink}))
+
+    feed, stored = Feed(TABLE, cursor="id"), Feed({**TABLE, "table": "prod"})
+    insert(1)
+    load_into("dev")
+    insert(2)
+    with pytest.raises(RunFailed, match=r'were not loaded into .* table "prod"'):
+        load_into("prod")
+    assert cursors("Orders", decision, "raw").exit_code == 0
+    load_into("prod")
+    load_into("prod")
+    stored.run()
+    assert stored.ids == ids
+
+
+def test_a_file_that_is_damaged_in_its_midst_is_named_and_does_not_block_a_stream():
+    Path("inbox").mkdir()
+    for name, ids in (("a", range(1, 5000)), ("b", [7000])):
+        pl.DataFrame([*map(order, ids)]).write_parquet(f"inbox/{name}.parquet")
+    with Path("inbox/a.parquet").open("r+b") as file:
+        file.seek(4)
+        file.write(b"\xff" * 200)
+    feed = Feed({"plugin": "parquet", "path": "inbox/"}, cursor="id")
+    with pytest.raises(RunFailed, match=r"a\.parquet is damaged"):
+        feed.run()
+    feed.drain()
+    assert feed.ids == [7000]
+    assert ["a.parquet is damaged" in it["reason"] for it in feed.bad.records] == [True]
 
 
 def test_a_line_that_is_still_being_written_is_left_for_later():

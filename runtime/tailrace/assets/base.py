@@ -134,6 +134,13 @@ Spread = Callable[[Callable[[Path, Path], Any], Sequence[Path]], list[Any]]
 """Has workers call a function with each file and a new folder, which lasts until the publish."""
 
 
+class Order(NamedTuple):
+    """A merge keeps a stored row that is higher in this column than the new one. Null is lowest."""
+
+    column: str
+    contract: Contract  # By which stored text is read.
+
+
 class Delivery(NamedTuple):
     """Rows on their way to a sink."""
 
@@ -142,6 +149,7 @@ class Delivery(NamedTuple):
     key: str  # The same for every attempt at this write, and for no other write. Hex digits.
     parts: Sequence[Path] = ()  # If workers wrote them: files of exactly these rows, in order.
     spread: Spread | None = None
+    order: Order | None = None
 
 
 class Staged(Protocol):

@@ -14,6 +14,7 @@ from tailrace.assets.base import Delivery, Scan
 from tailrace.assets.formats import Format
 from tailrace.assets.layout import partition_path, partition_values
 from tailrace.assets.local.disk import adopt
+from tailrace.assets.writing import without_older
 from tailrace_contracts import ContractError
 
 if TYPE_CHECKING:
@@ -135,7 +136,17 @@ class Codec(msgspec.Struct, frozen=True):
 
         scratch = file.parent
         delivery = self.align(delivery, held[0], (), scratch, location)
+        if order := delivery.order:
+            stored = self._values(held, order.contract, scratch)
+            rows = without_older(delivery.frame, stored, keys, order.column)
+            delivery = delivery._replace(frame=rows, file=None)
         self.write(delivery, scratch / "new")
         names = delivery.frame.collect_schema().names()
         with joiner(self.format, scratch, location) as files:
             files.join(held, scratch / "new", {key: names.index(key) for key in keys}, file)
+
+    def _values(self, files: Sequence[Path], contract: Contract, scratch: Path) -> pl.LazyFrame:
+        from tailrace.rows.verdicts import Verdicts
+
+        scans = [self.read(it, it.name, contract, scratch / str(n)) for n, it in enumerate(files)]
+        return Verdicts(scans, contract).values()

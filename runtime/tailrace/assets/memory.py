@@ -21,6 +21,7 @@ from tailrace.assets.writing import (
     check_schemas,
     combine,
     occupied,
+    without_older,
 )
 from tailrace.errors import ConfigurationError, PermanentError, TailraceError
 from tailrace.options import parse_options
@@ -113,7 +114,10 @@ class MemorySink(Sink):
                 if self.write_mode == "error":
                     raise occupied(name)
                 check_schemas(table.frame.schema, rows.collect_schema(), name)
-                rows = combine([table.frame.lazy()], rows, keys)
+                held = table.frame.lazy()
+                if delivery.order:
+                    rows = without_older(rows, held, keys, delivery.order.column)
+                rows = combine([held], rows, keys)
             yield Ready(partial(self._publish, rows.collect(), delivery.key))
 
     def _publish(self, rows: pl.DataFrame, key: str) -> None:

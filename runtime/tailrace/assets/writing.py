@@ -20,6 +20,8 @@ class AssetOptions(msgspec.Struct, frozen=True, kw_only=True):
     plugin: str
     write_mode: WriteMode = "error"
     keys: tuple[str, ...] = ()
+    order_by: str | None = None  # A column that is higher in the newer version of a key.
+    in_order: bool = False  # Whether the versions of a key reach the load oldest first.
 
     @property
     def needs_marker(self) -> bool:
@@ -36,11 +38,12 @@ class AssetOptions(msgspec.Struct, frozen=True, kw_only=True):
             raise ConfigurationError(
                 f"{where}: write_mode 'merge' needs 'keys', the columns that identify a row."
             )
-        if self.keys and self.write_mode != "merge":
-            raise ConfigurationError(
-                f"{where}: 'keys' does nothing under write_mode {self.write_mode!r}. "
-                "Set write_mode to 'merge', or remove 'keys'."
-            )
+        for option in ("keys", "order_by", "in_order"):
+            if getattr(self, option) and self.write_mode != "merge":
+                raise ConfigurationError(
+                    f"{where}: {option!r} does nothing under write_mode {self.write_mode!r}. "
+                    f"Set write_mode to 'merge', or remove {option!r}."
+                )
 
 
 class Ready(NamedTuple):
@@ -81,17 +84,32 @@ def check_keys(rows: pl.LazyFrame, keys: Sequence[str], location: str) -> None:
     if count := groups.filter(unfit).select(pl.nth(1).sum()).collect(engine="streaming").item():
         raise PermanentError(
             f"Cannot merge into {location}: in {count} of the rows the key ({', '.join(keys)}) is "
-            "null or repeated. Make the key required and unique in the contract."
+            "null or repeated. Make the key required in the contract. To keep the newest row of "
+            "each key, set the asset's 'order_by' to a column that is higher in the newer row."
         )
 
 
-def last_of_each_key(rows: pl.LazyFrame, keys: Sequence[str], order: str | None) -> pl.DataFrame:
-    """The last is the one with the highest `order`, if the rows have that column."""
+def newer_than(
+    others: pl.LazyFrame, rows: pl.LazyFrame, keys: Sequence[str], column: str
+) -> pl.LazyFrame:
+    """The keys of the rows that are higher in a column than one of the others with their key."""
     import polars as pl
 
-    if order is not None and order in rows.collect_schema():
-        rows = rows.sort(pl.col(order), maintain_order=True)
-    return rows.filter(pl.struct(map(pl.col, keys)).is_last_distinct()).collect()
+    from tailrace.rows.reserved import PREFIX
+
+    key, own, other = [*map(pl.col, keys)], pl.col(f"{PREFIX}own"), pl.col(f"{PREFIX}other")
+    pairs = rows.select(*key, pl.col(column).alias(f"{PREFIX}own")).join(
+        others.select(*key, pl.col(column).alias(f"{PREFIX}other")), on=keys
+    )
+    return pairs.filter((own > other).fill_null(own.is_not_null())).select(key)
+
+
+def without_older(
+    rows: pl.LazyFrame, held: pl.LazyFrame, keys: Sequence[str], column: str
+) -> pl.LazyFrame:
+    """The rows of which no newer version is held."""
+    outdated = newer_than(rows, held, keys, column).collect(engine="streaming")
+    return rows.join(outdated.lazy(), on=keys, how="anti", maintain_order="left")
 
 
 def check_columns(held: Sequence[str], incoming: Sequence[str], location: str) -> None:

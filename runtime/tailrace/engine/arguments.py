@@ -62,13 +62,17 @@ def step_ids(plan: Plan, given: Iterable[str] | None, option: str) -> tuple[str,
     return names
 
 
+def refuse_unknown_params(plan: Plan, names: Iterable[str]) -> None:
+    for name in names - plan.params.keys():
+        raise ConfigurationError(f"{plan.id} has no param {name!r}. {suggest(name, plan.params)}")
+
+
 def stored_params(plan: Plan, given: Mapping[str, Any] | None) -> dict[str, str] | None:
     if not given:
         return None
     if not isinstance(given, Mapping):
         raise ConfigurationError(f"`params` is a dict by name, not {with_article(type(given))}.")
-    for name in given.keys() - plan.params.keys():
-        raise ConfigurationError(f"{plan.id} has no param {name!r}. {suggest(name, plan.params)}")
+    refuse_unknown_params(plan, given)
     return {name: _stored_param(plan.params[name], given[name]) for name in sorted(given)}
 
 

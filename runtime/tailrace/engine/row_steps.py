@@ -11,9 +11,8 @@ import polars as pl
 from msgspec.structs import asdict
 
 from tailrace import partitions, rows
-from tailrace.assets import Delivery, Scan
+from tailrace.assets import Delivery, Scan, Sink
 from tailrace.assets.base import Spread
-from tailrace.assets.writing import last_of_each_key
 from tailrace.core.events import QuarantineStarted
 from tailrace.core.graph import Port
 from tailrace.core.records import Rows
@@ -21,7 +20,10 @@ from tailrace.engine.activity import Activity
 from tailrace.engine.attempts import Fields
 from tailrace.engine.run import Run
 from tailrace.errors import TailraceError
-from tailrace.incremental.declarations import ColumnCursor, Cursor
+from tailrace.incremental import versions
+from tailrace.incremental.declarations import ColumnCursor
+from tailrace.incremental.horizon import with_horizon
+from tailrace.incremental.strays import refuse_strays
 from tailrace.plan.blueprint import Feed, Intake
 from tailrace.plan.model import PlannedStep, RowWork
 from tailrace_contracts import ContractError, Gate, rejects_contract
@@ -137,7 +139,10 @@ def checker(activity: Activity, name: str) -> rows.Checker:
     run, work, step_id = activity.run, _work(activity.planned), activity.planned.id
     valid = f"valid{suffix_of(run, Port(step_id, name))}"
     invalid = f"invalid{suffix_of(run, Port(step_id, name, invalid=True))}"
-    contract, gates = work.outputs[name], gates_of(activity, name)
+    contract = versions.admitting_versions(run.plan, Port(step_id, name), work.outputs[name])
+    if isinstance(work.cursor, ColumnCursor):
+        contract = with_horizon(contract, work.cursor)
+    gates = gates_of(activity, name)
 
     def check_into(scans: Sequence[Scan], folder: Path) -> rows.Checked:
         valid_to, invalid_to = folder / valid, folder / invalid
@@ -149,28 +154,21 @@ def checker(activity: Activity, name: str) -> rows.Checker:
 
 def gates_of(activity: Activity, output: str) -> tuple[Gate, ...]:
     gates = _work(activity.planned).gates[output]
-    if _cursors_behind(activity.run, [activity.planned.id]):  # What is new may be all bad rows.
+    if versions.cursors_behind(activity.run.plan, [activity.planned.id]):  # All may be bad rows.
         return tuple(gate for gate in gates if gate.name != "some_valid")
     return gates
 
 
 def adopt(activity: Activity, name: str, checked: rows.Checked) -> Rows:
     checkpoints, owner = activity.run.checkpoints, owner_of(activity, name)
+    contract = _work(activity.planned).outputs[name]
+    versions.refuse_lost_versions(activity.run.plan, activity.planned.id, contract, checked)
     return Rows(
-        contract=_work(activity.planned).outputs[name].name,
+        contract=contract.name,
         valid=checkpoints.adopt(checked.valid, f"{owner}.valid"),
         invalid=checkpoints.adopt(checked.invalid, f"{owner}.invalid"),
         **asdict(checked.tally),
     )
-
-
-def _cursors_behind(run: Run, step_ids: Sequence[str]) -> list[Cursor | None]:
-    """Those of the extracts from which these steps have their rows."""
-    return [
-        _work(planned).cursor
-        for planned in run.plan.cursors
-        if {planned.id, *run.plan.graph.downstream({planned.id})}.intersection(step_ids)
-    ]
 
 
 def owner_of(activity: Activity, output: str) -> str:
@@ -196,8 +194,8 @@ async def _write(activity: Activity, load: PlannedStep, intake: Intake, key: str
     run = activity.run
     count = sum(run.passing.rows(feed.port)[1] for feed in intake.feeds)
     sink = run.assets.sinks.get(load.step.asset or "")
-    if run.state.started.stream and not count and not (sink and sink.write_mode == "overwrite"):
-        return 0  # Or a stream would leave an empty part in its quarantine for each batch.
+    if not count and _skips_when_empty(run, sink, intake):
+        return 0
     if load.call is None:
         publish = partial(_publish, activity, load.step.asset or "", intake, key, count)
         givers = (run.plan.by_id[feed.port.step].rows for feed in intake.feeds)
@@ -211,32 +209,30 @@ async def _write(activity: Activity, load: PlannedStep, intake: Intake, key: str
     return count
 
 
+def _skips_when_empty(run: Run, sink: Sink | None, intake: Intake) -> bool:
+    if sink and sink.write_mode in ("overwrite", "overwrite_partitions"):
+        # That nothing is new does not mean that there is nothing.
+        return bool(versions.cursors_behind(run.plan, [feed.port.step for feed in intake.feeds]))
+    # Or a stream would leave an empty part in its quarantine for each batch.
+    return run.state.started.stream is not None
+
+
 def _publish(
     activity: Activity, asset: str, intake: Intake, key: str, count: int, spread: Spread | None
 ) -> int:
-    run = activity.run
+    run, sink = activity.run, activity.run.assets.sinks[asset]
     frame, file, parts = _gather(run, intake)
-    if (latest := _latest_changes(run, asset, intake, frame)) is not None and len(latest) < count:
-        frame, file, parts, count = latest.lazy(), None, [], len(latest)
+    merge = versions.merge_of(run.plan, asset, intake)
+    if merge and len(newest := merge.newest(frame, sink.location)) < count:
+        frame, file, parts, count = newest.lazy(), None, [], len(newest)
+    if sink.write_mode == "overwrite_partitions":
+        columns = run.plan.profile.assets[asset].get("partition_by", ())
+        refuse_strays(frame, columns, run.params(), sink.location)
     # With the start time, since another state folder may have seen the same run id.
     unique = blake2b(f"{key} {run.state.started.at}".encode(), digest_size=16).hexdigest()
-    with run.assets.sinks[asset].stage(Delivery(frame, file, unique, parts, spread)) as staged:
+    delivery = Delivery(frame, file, unique, parts, spread, merge.order if merge else None)
+    with sink.stage(delivery) as staged:
         activity.commit()
         with run.log.fence(run.state.run_id):
             staged.publish()
     return count
-
-
-def _latest_changes(
-    run: Run, asset: str, intake: Intake, frame: pl.LazyFrame
-) -> pl.DataFrame | None:
-    """What a merge behind a cursor takes, so that it does not matter where batches are cut."""
-    if run.assets.sinks[asset].write_mode != "merge":
-        return None
-    cursors = _cursors_behind(run, [feed.port.step for feed in intake.feeds])
-    keys = run.plan.profile.assets[asset].get("keys", ())
-    if not (cursors and keys and {*keys} <= {*frame.collect_schema()}):
-        return None
-    columns = {it.name if isinstance(it, ColumnCursor) else None for it in cursors}
-    is_ordered = len(columns) == 1 and not any(feed.port.invalid for feed in intake.feeds)
-    return last_of_each_key(frame, keys, columns.pop() if is_ordered else None)

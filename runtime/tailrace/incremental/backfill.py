@@ -10,6 +10,7 @@ from typing import Any, Literal, TypedDict
 import trio
 from msgspec import Struct
 
+from tailrace.engine.arguments import refuse_unknown_params
 from tailrace.engine.launcher import Launcher
 from tailrace.engine.request import Control, PickedId
 from tailrace.engine.result import RunFailed, RunResult
@@ -69,6 +70,7 @@ class Backfill:
                 "A backfill needs a range for one or more params, and a value for the others, as "
                 "in day=2026-01-01..2026-03-31."
             )
+        refuse_unknown_params(plan, [*over, *self._fixed])
         ranges = [[*islice(self._values(*pair), MOST_RUNS + 1)] for pair in over.items()]
         prefix = options.get("name") or f"{plan.id}.{plan.profile.name}"
         partitions = {}
@@ -138,29 +140,32 @@ class Backfill:
             if options.get("write_mode") != "overwrite" and not options.get("where"):
                 continue
             if clash := self._two_alike(partial(self._place, load.asset or "")):
+                first, second, name = clash
                 raise ConfigurationError(
                     f"The load {load.id!r} overwrites the asset {load.asset!r}, so run "
-                    f"{clash[1]} would replace the rows of {clash[0]}. Give each run its "
-                    "own place: put {day} in a 'path', or for a table :day in the 'where' of "
-                    "write_mode 'overwrite_partitions'. Or use 'append' or 'merge'."
+                    f"{second} would replace the rows of {first}. Give each run its "
+                    f"own place: put {{{name}}} in a 'path', or for a table :{name} in the 'where' "
+                    "of write_mode 'overwrite_partitions'. Or use 'append' or 'merge'."
                 )
 
     def _refuse_shared_cursors(self) -> None:
         for extract in self._plan.cursors:
             if clash := self._two_alike(partial(cursor_name, self._plan, extract)):
+                first, second, name = clash
                 raise ConfigurationError(
-                    f"The extract {extract.id!r} reads only what is new, so run {clash[0]} would "
-                    f"leave no rows for {clash[1]}. Give each run its own rows: put {{day}} in the "
-                    "asset's 'path', or :day in its query. Or backfill without the cursor."
+                    f"The extract {extract.id!r} reads only what is new, so run {first} would "
+                    f"leave no rows for {second}. Give each run its own rows: put {{{name}}} in "
+                    f"the asset's 'path', or :{name} in its query. Or backfill without the cursor."
                 )
 
-    def _two_alike(self, key: Callable[[Mapping[str, Any]], str]) -> tuple[str, str] | None:
-        """The ids of the first two runs whose params have the same key."""
-        firsts: dict[str, str] = {}
+    def _two_alike(self, key: Callable[[Mapping[str, Any]], str]) -> tuple[str, str, str] | None:
+        """The ids of the first two runs whose params have the same key, and one that differs."""
+        firsts: dict[str, Partition] = {}
         for run in self._partitions:
-            first = firsts.setdefault(key(self._fixed | dict(run.params)), run.run_id)
-            if first != run.run_id:
-                return first, run.run_id
+            first = firsts.setdefault(key(self._fixed | dict(run.params)), run)
+            if first is not run:
+                name = max(run.params, key=lambda it: run.params[it] != first.params[it])
+                return first.run_id, run.run_id, name
         return None
 
     def _place(self, asset: str, params: Mapping[str, Any]) -> str:

@@ -14,6 +14,8 @@ from tailrace.errors import badly_defined, suggest
 Distance = timedelta | int | float | Decimal
 Changed = Literal["fail", "again", "ignore"]
 
+_A_DAY = timedelta(days=1)  # More than any zone is ahead of UTC.
+
 
 class Cursor(Struct, frozen=True):
     """How an extract tells new rows from those that it has loaded. Build one with a method."""
@@ -24,11 +26,13 @@ class Cursor(Struct, frozen=True):
         *,
         key: str | Sequence[str] = (),
         look_back: Distance | None = None,
+        look_ahead: timedelta = _A_DAY,
         settle_seconds: float = 1.0,
     ) -> Cursor:
         """Rows whose value in a column has not been passed.
 
         `look_back` also finds rows that arrive up to that far behind. `key` tells those apart.
+        A row dated more than `look_ahead` from now is rejected, since no other could follow it.
         A last line with no line end is read once its file has been still for `settle_seconds`.
         """
         keys = (key,) if isinstance(key, str) else tuple(key)
@@ -42,7 +46,9 @@ class Cursor(Struct, frozen=True):
                 raise badly_defined(
                     "`look_back` needs `key`, the columns that identify a row, to load it once."
                 )
-        return ColumnCursor(name, keys, look_back, _settling(settle_seconds))
+        if not (isinstance(look_ahead, timedelta) and look_ahead >= timedelta(0)):
+            raise badly_defined(f"`look_ahead` is a timedelta of zero or more, not {look_ahead!r}.")
+        return ColumnCursor(name, keys, look_back, _settling(settle_seconds), look_ahead)
 
     @staticmethod
     def files(*, settle_seconds: float = 1.0, changed: Changed = "fail") -> Cursor:
@@ -74,6 +80,7 @@ class ColumnCursor(Cursor, frozen=True, repr_omit_defaults=True):  # Its repr is
     key: tuple[str, ...]
     look_back: Distance | None
     settle_seconds: float = 1.0
+    look_ahead: timedelta = _A_DAY
 
     @property
     def follows(self) -> str:

@@ -18,6 +18,7 @@ from tailrace.errors import PermanentError
 from tailrace.incremental.by_column import ColumnReader
 from tailrace.incremental.by_file import FileReader
 from tailrace.incremental.declarations import ColumnCursor, FileCursor, Watermark
+from tailrace.incremental.holds import sinks_after
 from tailrace.incremental.marks import Mark
 from tailrace.incremental.readers import Reader
 from tailrace.incremental.rereading import refuse_other_rows, rereader
@@ -41,6 +42,7 @@ def read(activity: Activity, work: RowWork) -> Fields:
     assert run.holds is not None and work.cursor is not None
     before, first = run.holds.mark(step.id), run.holds.to_repeat.get(step.id)
     refuse_other_source(before, work.cursor.follows, step.location)
+    _refuse_other_sinks(before, sinks_after(run.plan, run.state.graph, step.id))
     with ExitStack() as stack:
         scratch = stack.enter_context(run.checkpoints.scratch())
         supply, source = run.supply, run.assets.sources[step.asset or ""]
@@ -76,9 +78,9 @@ def read(activity: Activity, work: RowWork) -> Fields:
             source=step.location,
             run_id=run.state.run_id,
             watermark=watermark,
-        ).encode()
+        )
         # In a file, since it can be large and holds values, neither of which suits an event.
-        (file := scratch / "mark.json").write_text(after, encoding="utf-8")
+        (file := scratch / "mark.json").write_text(after.encode(), encoding="utf-8")
         mark = run.checkpoints.adopt(file, f"{activity.task.key}.mark")
     run.holds.reached[mark.path] = after
     progress = Progress(mark, watermark, before.watermark)
@@ -96,6 +98,15 @@ def refuse_other_source(mark: Mark, follows: str, location: str | None) -> None:
         raise PermanentError(
             f"Its cursor belongs to {mark.source}, and the asset is now {location}. {see}: "
             "--follow goes on if that is the same data, and --reset reads it all."
+        )
+
+
+def _refuse_other_sinks(mark: Mark, sinks: tuple[str, ...]) -> None:
+    if mark.sinks is not None and (new := [it for it in sinks if it not in mark.sinks]):
+        raise PermanentError(
+            f"The rows that its cursor has passed were not loaded into {new[0]}, which would get "
+            "only newer ones. See `tailrace cursors --help`: --follow goes on if that is what you "
+            "want, and --reset reads it all, for every sink."
         )
 
 

@@ -5,8 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from tailrace.core import events as e
-from tailrace.core.records import Rows
+from tailrace.core.graph import Graph
+from tailrace.core.records import Checkpoint, Rows
 from tailrace.core.state import State, Task
 from tailrace.engine.checkpoints import Checkpoints
 from tailrace.engine.request import PickedId, Unfinished
@@ -36,7 +39,7 @@ class Holds:
         """The steps whose cursors it did not hold until now."""
         self.to_repeat: dict[str, FirstReading] = {}
         """By step, each reading that a second one must not go beyond."""
-        self.reached: dict[str, str] = {}
+        self.reached: dict[str, Mark] = {}
         """By the path of its checkpoint, each mark that an extract has come to."""
         for planned in plan.cursors:
             name = cursor_name(plan, planned, params)
@@ -65,7 +68,7 @@ class Holds:
             elif step_id in self.regained:
                 damaged[step_id] = "its cursor has been reset, or used by another run"
             elif checkpoints.is_intact(mark := task.result.progress.mark):
-                self.reached[mark.path] = checkpoints.fetch(mark.path).read_text(encoding="utf-8")
+                self.reached[mark.path] = _stored(checkpoints, mark)
 
     def limit_rereading(
         self,
@@ -98,8 +101,7 @@ class Holds:
                     f"the work of {', '.join(kept)} could lose rows. Undo that work, and resume "
                     f"with --rerun {' --rerun '.join(kept)}."
                 )
-            until = Mark.decode(checkpoints.fetch(mark.path).read_text(encoding="utf-8"))
-            self.to_repeat[step_id] = FirstReading(until, first.outputs, kept)
+            self.to_repeat[step_id] = FirstReading(_stored(checkpoints, mark), first.outputs, kept)
 
     def _tasks_after(self, state: State, step_id: str) -> list[Task]:
         later = self._plan.graph.downstream({step_id})
@@ -113,8 +115,10 @@ class Holds:
         for step_id, (name, read) in self._read.items():
             result = state.tasks[step_id, ()].result
             assert result is not None and result.progress is not None
-            reached = self.reached[result.progress.mark.path]
-            moves.append(Move(self._plan.id, CURSOR + name, read, reached))
+            # Only now, since a sink may be corrected after the extract has read.
+            sinks = sinks_after(self._plan, state.graph, step_id)
+            reached = replace(self.reached[result.progress.mark.path], sinks=sinks)
+            moves.append(Move(self._plan.id, CURSOR + name, read, reached.encode()))
         return moves
 
 
@@ -122,6 +126,18 @@ def cursor_name(plan: Plan, planned: PlannedStep, params: Mapping[str, Any]) -> 
     used = placeholders(plan.profile.assets[planned.step.asset or ""])
     which = spelt({name: params[name] for name in used if name in params})
     return mask("/".join([quote(plan.profile.name, safe=" "), planned.id, *which]))
+
+
+def sinks_after(plan: Plan, graph: Graph, step_id: str) -> tuple[str, ...]:
+    """Where a run's graph loads the valid rows of an extract. Params in a path stay unfilled."""
+    locations = set()
+    for load in map(plan.by_id.__getitem__, plan.graph.downstream({step_id})):
+        if load.kind != "load" or load.call or not load.rows:
+            continue
+        if not all(feed.port.invalid for feed in load.rows.intakes[0].feeds):
+            varies = placeholders(plan.profile.assets[load.step.asset or ""])
+            locations.add((load.step if varies else graph.by_id[load.id]).location or "")
+    return tuple(sorted(locations))
 
 
 def is_needed(log: Log, events: list[e.Event]) -> bool:
@@ -136,6 +152,10 @@ def is_needed(log: Log, events: list[e.Event]) -> bool:
 def holds_a_cursor(log: Log, pipeline_id: str, run_id: str) -> bool:
     holds = (it for it in log.positions(pipeline_id) if it.name.startswith(HOLD))
     return any(holder_in(hold.value) == run_id for hold in holds)
+
+
+def _stored(checkpoints: Checkpoints, mark: Checkpoint) -> Mark:
+    return Mark.decode(checkpoints.fetch(mark.path).read_text(encoding="utf-8"))
 
 
 def _is_kept(task: Task, stale: Mapping[str, str], assume_done: Sequence[str]) -> bool:

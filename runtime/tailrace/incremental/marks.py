@@ -44,6 +44,7 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     follows: str = ""
     source: str | None = None
+    sinks: tuple[str, ...] | None = None  # Where the valid rows before it have gone.
     run_id: str | None = None  # The run that moved it here.
     watermark: datetime | None = None
 
@@ -135,10 +136,10 @@ def reset(log: Log, pipeline_id: str, name: str) -> CursorInfo:
 
 
 def follow(log: Log, pipeline_id: str, name: str) -> CursorInfo:
-    """Let a cursor go on from where it is, in a source that has moved."""
+    """Let a cursor go on from where it is, although its source or its sinks have changed."""
     cursor = _idle_cursor(log, pipeline_id, name)
     if text := log.position(pipeline_id, CURSOR + cursor.name):
-        unbound = replace(Mark.decode(text), source=None)
+        unbound = replace(Mark.decode(text), source=None, sinks=None)
         log.move(Move(pipeline_id, CURSOR + cursor.name, text, unbound.encode()))
         log.sync()
     return cursor

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,6 +12,7 @@ from tailrace.core.graph import Port
 from tailrace.diagnostics import Code, Diagnostic
 from tailrace.errors import suggest, with_article
 from tailrace.incremental.declarations import ColumnCursor, Cursor, FileCursor, Watermark
+from tailrace.plan.assets import placeholders
 from tailrace.plan.model import PlannedStep, Work
 from tailrace.plan.problems import Problem
 from tailrace.plan.step_options import StepOptions
@@ -43,7 +45,9 @@ def plan_cursor(options: StepOptions, contract: Contract, source: Source | None)
     return cursor
 
 
-def review(steps: Sequence[PlannedStep], works: Mapping[str, Work]) -> Iterator[Diagnostic]:
+def review(
+    steps: Sequence[PlannedStep], works: Mapping[str, Work], assets: Mapping[str, Mapping[str, Any]]
+) -> Iterator[Diagnostic]:
     """What would lose rows, given that some extracts read only what is new."""
     intakes = (intake for planned in steps if planned.rows for intake in planned.rows.intakes)
     taken = {feed.port for intake in intakes for feed in intake.feeds}
@@ -68,15 +72,23 @@ def review(steps: Sequence[PlannedStep], works: Mapping[str, Work]) -> Iterator[
             )
             remedy = "For exactly once, read a folder, a table or Kafka."
             found.append(Problem(Code.NOT_REPLAYABLE, message, remedy, severity="warning"))
-        if planned.kind == "load" and work.call is None and not work.shares:
-            message = (
-                f"{origin!r} reads only what is new, and this load does not add to what "
-                f"{work.location} holds, so each run replaces the earlier rows or fails."
-            )
-            remedy = "To keep them all, set the asset's write_mode to 'append' or 'merge'."
-            found.append(Problem(Code.DROPS_EARLIER_ROWS, message, remedy, severity="warning"))
+        if planned.kind == "load" and work.location and work.call is None and not work.shares:
+            found.append(_drops_earlier_rows(origin, work, assets[planned.step.asset or ""]))
         for problem in found:
             yield replace(problem.diagnostic, step_id=planned.id, source=planned.source)
+
+
+def _drops_earlier_rows(origin: str, work: Work, options: Mapping[str, Any]) -> Problem:
+    """It is only a warning where each run may well have a place of its own."""
+    is_sure = options.get("write_mode") == "overwrite" and not placeholders(options)
+    outcome = "each run would replace" if is_sure else "a run may fail, or replace"
+    return Problem(
+        Code.DROPS_EARLIER_ROWS,
+        f"{origin!r} reads only what is new, and this load does not add to what {work.location} "
+        f"holds, so {outcome} the rows of earlier ones.",
+        "To keep them all, set the asset's write_mode to 'append' or 'merge'.",
+        severity="error" if is_sure else "warning",
+    )
 
 
 def _check_cursor(cursor: object, contract: Contract, source: Source | None) -> None:

@@ -67,6 +67,15 @@ def parse_range(text: str, declared: object = None) -> Iterator[Any] | None:
     return map(int, texts) if form in _WITHOUT_DASHES and declared is not str else texts
 
 
+def moment_in(text: str) -> date | None:
+    """The date or the time that one end of a range would stand for."""
+    for form in (*_WITHOUT_DASHES, *_FORMS):
+        with suppress(ValueError):
+            if re.fullmatch(form.pattern, text) and isinstance(moment := form.parse(text), date):
+                return moment
+    return None
+
+
 def _stepping(start: Any, step: str) -> Callable[[int], Any]:
     units = {int: "()", date: "(d|w|mo)", datetime: "(s|m|h|d|w|mo)"}[type(start)]
     found = re.fullmatch(rf"([1-9]\d*){units}", step)

@@ -11,6 +11,7 @@ import polars as pl
 from tailrace.assets.base import Notation, Scan, Source, Tail
 from tailrace.assets.layout import escaped
 from tailrace.incremental.last_lines import Writers
+from tailrace.rows.damage import naming_damage
 from tailrace.rows.records import Malformed, tabulate
 from tailrace.rows.reserved import PREFIX, ROW
 from tailrace.rows.verdicts import Verdicts
@@ -122,7 +123,8 @@ def _copied(source: Source, contract: Contract, scratch: Path) -> list[Scan]:
     copies = []
     for position, scan in enumerate(_with_columns(source.read(contract, scratch))):
         copy = scratch / f"steady-{position}.arrow"
-        scan.frame.sink_ipc(copy, mkdir=True)
+        with naming_damage([scan]):
+            scan.frame.sink_ipc(copy, mkdir=True)
         copies.append(scan._replace(frame=pl.scan_ipc(copy, glob=False, hive_partitioning=False)))
     Verdicts(copies, contract)  # A typed file shows only here that it lacks a column.
     return copies

@@ -142,12 +142,23 @@ def _param(params: Mapping[str, Any], name: str, where: str) -> Any:
     return params[name]
 
 
+def _formatted(param: object, spec: str) -> str:
+    """A param from the command line is text, and a format is meant for the value that it spells."""
+    if "%" in spec and isinstance(param, str | int):
+        from tailrace.incremental.ranges import moment_in
+
+        param = moment_in(str(param)) or param
+    elif isinstance(param, str) and param.isdecimal() and re.fullmatch(r"0\d+|.*d", spec):
+        param = int(param)
+    return format(param, spec)
+
+
 def _fill(asset: str, template: str, params: Mapping[str, Any]) -> str:
     def text(found: re.Match[str]) -> str:
         name, where = found[1], f"The path of asset {asset!r}"
         param = _param(params, name, where)
         try:
-            value = format(param, found[2] or "")
+            value = _formatted(param, found[2] or "")
         except (TypeError, ValueError):
             raise ConfigurationError(
                 f"{where} cannot format the param {name!r}, {with_article(type(param))}, as "

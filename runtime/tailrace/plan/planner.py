@@ -259,10 +259,10 @@ class _Planner:
         if self.profile:
             self.problems.extend(destinations.loads_that_feed_back(self.steps, self.profile))
         rows = [planned.rows for planned in self.steps if planned.rows]
-        if any(work.cursor for work in rows):
+        if self.profile and any(work.cursor for work in rows):
             from tailrace.incremental.planning import review
 
-            self.problems.extend(review(self.steps, self.works))
+            self.problems.extend(review(self.steps, self.works, self.profile.assets))
         if self.profile and any(work.engine == "pyspark" for work in rows):
             from tailrace.spark.planning import place
 

@@ -122,6 +122,10 @@ class Transaction(ABC):
         """
 
     @abstractmethod
+    def comparable(self, cell: str, kind: pl.DataType) -> str:
+        """SQL for a cell in a form that sorts as values of that kind do."""
+
+    @abstractmethod
     def cascades(self, table: Table) -> list[str]:
         """The other tables that deleting a table's rows would change."""
 

@@ -146,6 +146,10 @@ class PostgresqlTransaction(Transaction):
     def match_keys(self, table: Table, incoming: Table, keys: pl.Schema, *, unique: bool) -> None:
         """They have the table's own types, so they compare by their meaning."""
 
+    def comparable(self, cell: str, kind: pl.DataType) -> str:
+        name = self.column_type(kind)
+        return f"CAST({cell} AS {name})" + ' COLLATE "C"' * (name == "text")
+
     def cascades(self, table: Table) -> list[str]:
         rows = self.execute(
             "SELECT conrelid::regclass::text FROM pg_constraint WHERE confrelid = to_regclass($1) "

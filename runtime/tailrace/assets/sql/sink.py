@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from tailrace.assets.base import Delivery, Sink, Staged
+from tailrace.assets.base import Delivery, Order, Sink, Staged
 from tailrace.assets.sql.database import (
     Database,
     Query,
@@ -69,7 +69,7 @@ class SqlSink(Sink):
                 yield ALREADY_PUBLISHED
                 return
             if held:
-                self._fill(transaction, held, delivery.frame)
+                self._fill(transaction, held, delivery)
             else:
                 self._create(transaction, delivery.frame)
             if self._part:
@@ -105,8 +105,8 @@ class SqlSink(Sink):
         transaction.execute(f"CREATE TABLE {self._table} ({', '.join(parts)})")
         transaction.copy_in(self._table, rows)
 
-    def _fill(self, transaction: Transaction, held: list[str], rows: pl.LazyFrame) -> None:
-        table = self._table
+    def _fill(self, transaction: Transaction, held: list[str], delivery: Delivery) -> None:
+        table, rows = self._table, delivery.frame
         if self.write_mode == "error" and self._has_rows(transaction):
             raise occupied(self.location)
         for name in rows.collect_schema():
@@ -127,7 +127,7 @@ class SqlSink(Sink):
         elif self._partition_by:
             self._delete_partitions(transaction, rows)
         if self.write_mode == "merge":
-            self._merge(transaction, rows)
+            self._merge(transaction, rows, delivery.order)
         else:
             transaction.copy_in(table, rows)
 
@@ -194,11 +194,13 @@ class SqlSink(Sink):
         transaction.match_keys(table, _INCOMING, kinds, unique=self.write_mode == "merge")
         transaction.execute(f"ANALYZE {_INCOMING}")
 
-    def _merge(self, transaction: Transaction, rows: pl.LazyFrame) -> None:
+    def _merge(self, transaction: Transaction, rows: pl.LazyFrame, order: Order | None) -> None:
         """An update and an insert: unlike ON CONFLICT, they need no unique index on the keys."""
         table, keys, columns = self._table, self._options.keys, rows.collect_schema().names()
         self._copy_aside(transaction, rows, keys)
         same_key = " AND ".join(f"held.{key} = fresh.{key}" for key in map(quote, keys))
+        if order:
+            self._drop_older(transaction, same_key, order.column, rows.collect_schema())
         others, written = [quote(column) for column in columns if column not in keys], 0
 
         def missing(same: str) -> str:
@@ -218,6 +220,22 @@ class SqlSink(Sink):
         # With LIMIT, PostgreSQL would expect an early find, and choose a quadratic loop.
         if transaction.execute(f"SELECT count(*) FROM ({missing(same_row)}) AS lost") != [(0,)]:
             raise dropped_rows(self.location)
+
+    def _drop_older(
+        self, transaction: Transaction, same_key: str, column: str, schema: pl.Schema
+    ) -> None:
+        """From the incoming rows, those of which a newer version is held."""
+        keys = self._options.keys
+        held, fresh = (
+            transaction.comparable(f"{side}.{quote(column)}", schema[column])
+            for side in ("held", "fresh")
+        )
+        transaction.execute(
+            f"DELETE FROM {_INCOMING} WHERE ({listed(keys)}) IN ("
+            f"SELECT {', '.join(f'fresh.{quote(key)}' for key in keys)} "
+            f"FROM {_INCOMING} AS fresh JOIN {self._table} AS held ON {same_key} "
+            f"WHERE coalesce({held} > {fresh}, {held} IS NOT NULL))"
+        )
 
 
 def _same_text(column: str) -> str:

@@ -113,6 +113,13 @@ class SqliteTransaction(Transaction):
         }
         adopt_spellings(self._connection, table, incoming, spellings, self._location, unique=unique)
 
+    def comparable(self, cell: str, kind: pl.DataType) -> str:
+        if kind.is_numeric():
+            return f"CAST({cell} AS NUMERIC)"
+        if spelling := spelling_of(kind, "TEXT"):
+            return spelling.applied(self._connection, "respell_order", cell)
+        return f"CAST({cell} AS TEXT) COLLATE BINARY"
+
     def cascades(self, table: Table) -> list[str]:
         return []  # Foreign keys act only on a connection that turns them on.
 

@@ -26,6 +26,11 @@ class Spelling(NamedTuple):
     is_ours: str  # SQL that is true of a `{cell}` only if it needs no respelling.
     respell: Callable[[Any], Any]  # Gives None if it cannot tell what the cell means.
 
+    def applied(self, connection: sqlite3.Connection, function: str, cell: str) -> str:
+        """SQL for a cell as a load would write it. It calls `respell` under the given name."""
+        connection.create_function(function, 1, self.respell)
+        return f"CASE WHEN {self.is_ours.format(cell=cell)} THEN {cell} ELSE {function}({cell}) END"
+
 
 def spelling_of(kind: pl.DataType, affinity: str) -> Spelling | None:
     """None if SQLite already compares such keys by their meaning."""
@@ -68,8 +73,7 @@ def adopt_spellings(
         cell = quote(name)
         if spelling:
             usual.append(spelling.is_ours.format(cell=cell))
-            connection.create_function(f"respell_{at}", 1, spelling.respell)
-            cell = f"CASE WHEN {usual[-1]} THEN {cell} ELSE respell_{at}({cell}) END"
+            cell = spelling.applied(connection, f"respell_{at}", cell)
         respelt.append(cell)
     keyed = f"{table} WHERE {each('{key} IS NOT NULL', ' AND ') if unique else 'TRUE'}"
     if not (usual and finds(f"{keyed} AND NOT ({' AND '.join(usual)})")):
