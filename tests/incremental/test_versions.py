@@ -81,9 +81,9 @@ def merge(sink, cursor=FILES, contract=Version, step_gives=None):
     return [row["note"] for row in bad["frame"].records]
 
 
-def notes(sink):
+def notes(sink, contract=Undated):
     class Stored(Pipeline):
-        raw = Extract[Undated](asset="out")
+        raw = Extract[contract](asset="out")
 
     stored = Stored.run(Profile(assets={"out": sink})).value["raw.result"]
     return stored.sort("id")["note"].to_list()
@@ -95,7 +95,7 @@ def check_that_the_newest_stays(sink, kind, low, high):
     arrive(f"1,{low},late", f"2,{high},kept", f"2,{low},late", f"3,{low},kept", "4,,late")
     arrive(f"5,{low},kept", f"6,{low},kept")
     merge(sink | BY_AT, contract=dated(kind | None))
-    assert notes(sink) == ["kept"] * 6
+    assert notes(sink, dated(kind | None)) == ["kept"] * 6
 
 
 @pytest.mark.parametrize(
@@ -117,6 +117,7 @@ def test_a_table_keeps_a_row_that_is_newer_than_the_one_that_comes(database_url,
     [
         PARQUET,
         {"plugin": "csv", "path": "out.csv.gz", "date_format": "%d.%m.%Y"},
+        {"plugin": "csv", "path": "out.csv", "header": False},
         {"plugin": "jsonl", "path": "out/"},
         {"plugin": "json", "path": "out.json", "records": "rows"},
         {"plugin": "memory", "frame": MemoryTable()},
@@ -124,6 +125,8 @@ def test_a_table_keeps_a_row_that_is_newer_than_the_one_that_comes(database_url,
     ids=lambda sink: sink["plugin"],
 )
 def test_so_do_files_and_memory(sink):
+    arrive()
+    merge(sink | BY_AT, contract=dated(date | None))
     check_that_the_newest_stays(sink, date, "2025-12-31", "2026-01-01")
 
 

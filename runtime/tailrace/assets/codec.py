@@ -136,13 +136,13 @@ class Codec(msgspec.Struct, frozen=True):
 
         scratch = file.parent
         delivery = self.align(delivery, held[0], (), scratch, location)
-        if order := delivery.order:
-            stored = self._values(held, order.contract, scratch)
-            rows = without_older(delivery.frame, stored, keys, order.column)
-            delivery = delivery._replace(frame=rows, file=None)
-        self.write(delivery, scratch / "new")
         names = delivery.frame.collect_schema().names()
         with joiner(self.format, scratch, location) as files:
+            if order := delivery.order:
+                stored = self._values([*filter(files.columns, held)], order.contract, scratch)
+                rows = without_older(delivery.frame, stored, keys, order.column)
+                delivery = delivery._replace(frame=rows, file=None)
+            self.write(delivery, scratch / "new")
             files.join(held, scratch / "new", {key: names.index(key) for key in keys}, file)
 
     def _values(self, files: Sequence[Path], contract: Contract, scratch: Path) -> pl.LazyFrame:

@@ -46,10 +46,10 @@ class Merge(NamedTuple):
         return newest
 
     def _undecided(self, location: str) -> PermanentError:
-        tie = f" and the same {self.order.column!r}" if self.order else ""
+        columns = dict.fromkeys([*self.keys, self.order.column] if self.order else self.keys)
         return PermanentError(
-            f"Cannot merge into {location}: some rows have the same key ({', '.join(self.keys)})"
-            f"{tie}, and nothing tells which is newer, since a step such as a join may reorder "
+            f"Cannot merge into {location}: some rows have the same {' and '.join(columns)}, "
+            "and nothing tells which is newer, since a step such as a join may reorder "
             "rows. Set the asset's 'order_by' to a column that is higher in the newer row. Or, "
             "if the rows do reach the load oldest first, set its 'in_order' to true."
         )
