@@ -4,6 +4,7 @@ import bz2
 import gzip
 from datetime import date, datetime
 from pathlib import Path
+from typing import Annotated
 
 import polars as pl
 import pytest
@@ -14,7 +15,7 @@ from support import run_script
 from tailrace.assets.formats import FORMATS
 from tailrace.assets.formats.text import BLOCK_BYTES, MAX_ROW_BYTES
 from tailrace.errors import ConfigurationError
-from tailrace_contracts import ContractError, Data, contract_of
+from tailrace_contracts import ContractError, Data, Zone, contract_of
 
 
 class Person(Data):
@@ -404,3 +405,36 @@ cells = st.none() | st.text("aé \t\r\n\"',;=-@\u00a0\x00", max_size=4)
 def test_any_text_reads_back_unchanged(bench, rows, plugin):
     frame = pl.DataFrame(rows, schema={"a": pl.String, "b": pl.String}, orient="row")
     assert bench.read(bench.write(frame, plugin), Texts, plugin).valid.rows() == rows
+
+
+def test_a_row_of_empty_text_is_no_empty_row(bench):
+    class Memo(Data):
+        title: str
+        body: str | None
+
+    rows = [("", None), ("", ""), (" ", None), ("x", "y")]
+    written = bench.write(pl.DataFrame(rows, ["title", "body"], orient="row"), "csv")
+    assert bench.read(written, Memo).valid.rows() == rows
+    assert bench.read("title,body\n , \n,\nx,y\n", Memo).tally.invalid_count == 0
+    assert bench.read('"title","body"\n"",""\n"x","y"\n', Memo).valid.rows() == [("x", "y")]
+
+
+def test_three_decimals_among_semicolons_read_back(bench):
+    frame = pl.DataFrame({"sku": ["a", "b"], "price": [1.234, -12.125]})
+    assert bench.read(bench.write(frame, "csv", separator=";"), Item).valid.equals(frame)
+
+
+def test_a_value_that_is_spelt_like_a_null_is_not_written(bench):
+    with pytest.raises(ContractError, match="'text' holds 'NA'"):
+        bench.write(pl.DataFrame({"id": [1], "text": "NA"}), "csv", null_values=["NA"])
+
+
+@pytest.mark.parametrize("plugin", ["csv", "json", "jsonl"])
+def test_an_offset_with_seconds_moves_no_instant(bench, plugin):
+    class Visit(Data):
+        at: Annotated[datetime, Zone("Europe/Paris")]
+
+    frame = bench.read("at\n1900-01-01 00:00\n2026-07-01 12:00\n", Visit).valid
+    written = bench.write(frame, plugin)
+    assert bench.read(written, Visit, plugin).valid.equals(frame)
+    assert "2026-07-01T12:00:00+02:00" in written.read_text()

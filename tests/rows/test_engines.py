@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pydantic
 import pytest
 
+from tailrace import Extract, Load, Pipeline, Profile
 from tailrace.errors import ConfigurationError
 from tailrace.rows import from_engine, to_engine
 from tailrace_contracts import ContractError, Data, Digits, contract_of
@@ -225,3 +226,17 @@ def test_a_missing_engine_names_its_extra(monkeypatch, engine, extra):
     monkeypatch.setitem(sys.modules, extra, None)
     with pytest.raises(ConfigurationError, match=rf"tailrace\[{extra}\]"):
         give(pl.DataFrame(), Pair, engine)
+
+
+def test_a_pandas_sink_gets_the_contracts_decimal_type(tmp_path):
+    class Copy(Pipeline):
+        sums = Extract[Sum](asset="sums")
+        kept = Load(input=sums.valid, asset="kept")
+
+    def keep(rows: pd.DataFrame):
+        types.append(rows.total.dtype.pyarrow_dtype)
+
+    types, sums = [], {"plugin": "memory", "frame": [{"total": "1.50"}]}
+    assets = {"sums": sums, "kept": {"plugin": "function", "write": keep}}
+    Copy.run(Profile(state=str(tmp_path), assets=assets))
+    assert types == [pa.decimal128(38, 2)]

@@ -48,7 +48,7 @@ async def attempt(activity: Activity) -> Fields:
     if planned.call is None:
         return await activity.block(read, activity)
     session: Session = {}
-    inputs = await activity.block(_inputs, activity.run, work, work.intakes, session)
+    inputs = await activity.block(_inputs, activity.run, planned, work.intakes, session)
     returned = await activity.call(planned.call, **inputs)
     return {"outputs": await activity.block(_check_returned, activity, returned, session)}
 
@@ -79,14 +79,18 @@ def read(activity: Activity) -> Fields:
     return {"outputs": {name: checked}, "source_version": version}
 
 
-def _inputs(run: Run, work: RowWork, intakes: Sequence[Intake], session: Session) -> dict[str, Any]:
+def _inputs(
+    run: Run, planned: PlannedStep, intakes: Sequence[Intake], session: Session
+) -> dict[str, Any]:
+    work = _work(planned)
+    convert = partial(rows.to_engine, session=session, computes=planned.kind != "load")
     inputs: dict[str, Any] = dict.fromkeys(intake.name for intake in intakes)
     for intake in intakes:
         if intake.feeds:
             frame, *_ = _gather(run, intake)
             wanted = work.annotations[intake.name]
-            inputs[intake.name] = rows.to_engine(
-                frame, intake.contract, work.engine, wanted, session=session, name=intake.name
+            inputs[intake.name] = convert(
+                frame, intake.contract, work.engine, wanted, name=intake.name
             )
     return inputs
 
@@ -204,7 +208,7 @@ async def _write(activity: Activity, load: PlannedStep, intake: Intake, key: str
 
             return await steps.load(activity, publish)
         return await activity.block(publish, None)
-    inputs = await activity.block(_inputs, run, _work(load), [intake], {})
+    inputs = await activity.block(_inputs, run, load, [intake], {})
     await activity.call(load.call, inputs[intake.name])
     return count
 

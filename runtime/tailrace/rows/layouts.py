@@ -41,7 +41,9 @@ class Layout:
         self._schema, self._notation = dict(form.columns), form.notation
         self._contract, self._where = contract, form.where
         names = [name for name in self._schema if not name.startswith(PREFIX)]
-        self._hidden = {name: f"{PREFIX}cells {number} {n}" for n, name in enumerate(names)}
+        # Layouts share their columns of text, so that a thousand headers make no wider a frame.
+        owners = {name: "text" if self._schema[name] == pl.String else number for name in names}
+        self._hidden = {name: f"{PREFIX}cells {owners[name]} {n}" for n, name in enumerate(names)}
         self._sources = {it: names[n] for it, n in locate(names, contract, form.where).items()}
         absent = (name for name in (FAULT, RAW) if name not in self._schema)
         plans = [

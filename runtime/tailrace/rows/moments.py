@@ -9,6 +9,8 @@ from tailrace.assets.base import Notation
 from tailrace.rows.distinct import per_distinct
 from tailrace_contracts import Shape
 
+ISO = "%Y-%m-%dT%H:%M:%S%.f"
+
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
     f" {spelling} ": f" {number} "
@@ -104,6 +106,13 @@ def in_calendar(cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return pl.when(cells.to_physical().is_between(-most, most)).then(cells)
 
 
+def spelt(moment: pl.Expr, spelling: str) -> pl.Expr:
+    """A zoned datetime. In UTC if its offset has seconds, as in 1900, since none can be written."""
+    is_odd = moment.dt.base_utc_offset().dt.total_seconds() % 60 != 0
+    in_utc = moment.dt.convert_time_zone("UTC").dt.to_string(spelling)
+    return pl.when(is_odd).then(in_utc).otherwise(moment.dt.to_string(spelling))
+
+
 def date_within_range(day: pl.Expr) -> pl.Expr:
     return pl.when(day.is_between(date.min, date.max)).then(day)
 
@@ -179,19 +188,22 @@ def _any_datetime(text: pl.Expr, shape: Shape, notation: Notation) -> pl.Expr:
 
 
 def _iso_datetime(text: pl.Expr, shape: Shape) -> pl.Expr:
-    spelling = "%Y-%m-%dT%H:%M:%S%.f"
     with_t = text.str.replace(" ", "T", literal=True)
     return (
         pl.when(text.str.contains(f"{_ISO}$"))
-        .then(_datetime(with_t, spelling, shape))
+        .then(_datetime(with_t, ISO, shape))
         .when(text.str.contains(rf"{_ISO}(?:Z|[-+][0-9:]+)$"))
-        .then(_datetime(with_t, f"{spelling}%#z", shape))
+        .then(_datetime(with_t, f"{ISO}%#z", shape))
     )
 
 
 def _datetime(text: pl.Expr, spelling: str, shape: Shape) -> pl.Expr:
     moment = text.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
-    return in_zone(moment, shape, has_zone=any(z in spelling for z in ("%z", "%:z", "%#z", "%+")))
+    return in_zone(moment, shape, has_zone=has_offset(spelling))
+
+
+def has_offset(spelling: str) -> bool:
+    return any(code in spelling for code in ("%z", "%:z", "%#z", "%+"))
 
 
 def in_zone(moment: pl.Expr, shape: Shape, *, has_zone: bool) -> pl.Expr:

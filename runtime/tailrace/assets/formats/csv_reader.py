@@ -24,6 +24,7 @@ FORMULA = r"'*[-=+@\t\r]"  # What makes a spreadsheet compute a cell, behind any
 _SIGNATURES = (b"x\x01", b"x^", b"x\xda", BOM_UTF8)
 _PIECE_BYTES = 1 << 18
 _HEAD_LINES = 2 * HEADER_ROWS
+_LONG_HEAD_BYTES = 2 << 20  # Rows that fill this much are no titles.
 _OPEN_QUOTE = r' *"(?:[^"]|"")*'
 
 
@@ -74,15 +75,17 @@ class CsvReader:
         }
         # Where even headers and numbers are quoted, "" is the only way to write "nothing".
         self._quotes_all = has_header and all(row.is_quoted for row in written)
+        self._has_empty_text = trim and not self._quotes_all
 
     def batches(self) -> Iterator[pl.DataFrame]:
         row, rest = self._header_row + 1, b""  # The rest is a row whose quote is still open.
         for pieces in ahead(self._parse_in_pieces, self._lines()):
             parts = []
-            for lines, cells in pieces:
-                if rest:
-                    lines, rest = rest + lines, b""
-                    cells = self._parse_quickly(lines)
+            while pieces:
+                lines, cells = pieces.pop(0)
+                if rest:  # With all that follows, or a long cell would be searched again and again.
+                    lines = b"".join([rest, lines, *(piece for piece, _ in pieces)])
+                    cells, rest, pieces = self._parse_quickly(lines), b"", []
                 if cells is None:
                     cells, used = self._parse_carefully(lines, row)
                     rest = lines[used:]
@@ -111,10 +114,11 @@ class CsvReader:
             yield _terminated(rest)
 
     def _head(self) -> bytes:
-        head = b""
+        head, ends = b"", 0
         for block in self._file.blocks(1 << 16):
             head += block
-            if head.count(b"\n") + head.count(b"\r") > _HEAD_LINES:
+            ends += block.count(b"\n") + block.count(b"\r")
+            if ends > (_HEAD_LINES if len(head) < _LONG_HEAD_BYTES else 10):
                 return _whole_rows(head)[0]
             if len(head) > MAX_ROW_BYTES:
                 if lines := _whole_rows(head)[0]:
@@ -251,7 +255,7 @@ class CsvReader:
     def _finish(self, cells: pl.DataFrame) -> pl.DataFrame:
         first = cells.to_series(0)
         if first.has_nulls() or (first < "!").any():  # The cheapest sign of an empty row.
-            cells = self.table.without_empty_rows(cells)
+            cells = self.table.without_empty_rows(cells, has_empty_text=self._has_empty_text)
         if self._header_row:
             cells = self.table.with_repeated_headers_marked(cells)
         for name in self.table.text_names:

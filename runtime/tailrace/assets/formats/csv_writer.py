@@ -5,11 +5,16 @@ be trimmed on the way back in.
 """
 
 import polars as pl
+import polars.selectors as cs
 
 from tailrace.assets.base import Notation
 from tailrace.assets.formats.csv_reader import FORMULA
+from tailrace.rows import moments
 from tailrace.rows.dtypes import json_of
 from tailrace.rows.reading import is_text
+from tailrace_contracts import ContractError
+
+_LIKE_A_THOUSAND = r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$"  # As 1.234 is, among semicolons.
 
 
 def spelt(
@@ -30,6 +35,8 @@ def spelt(
             return quoted(text)
         if (special := _special(value, dtype, notation)) is not None:
             return quoted(special)
+        if separator == ";" and (dtype.is_float() or dtype.is_decimal()) and not notation.decimal:
+            return value.cast(pl.String).str.replace(_LIKE_A_THOUSAND, "${0}0")
         return value if separator in ",;\t|" else quoted(value.cast(pl.String))
 
     schema = frame.collect_schema()
@@ -38,6 +45,16 @@ def spelt(
         header.select(cell(pl.nth(n), pl.String()).alias(name) for n, name in enumerate(schema)),
         frame.select(cell(pl.nth(n), schema[name]).alias(name) for n, name in enumerate(schema)),
     )
+
+
+def refuse_lookalikes(frame: pl.LazyFrame, null: str) -> None:
+    alike = (cs.string() | cs.numeric()).cast(pl.String).str.strip_chars() == null
+    for column in frame.select(alike.any()).collect(engine="streaming"):
+        if column.item():
+            raise ContractError(
+                f"Column {column.name!r} holds {null!r}, which could not be told from a null. "
+                "Put another marker first in the asset's null_values option."
+            )
 
 
 def _special(value: pl.Expr, dtype: pl.DataType, notation: Notation) -> pl.Expr | None:
@@ -49,8 +66,10 @@ def _special(value: pl.Expr, dtype: pl.DataType, notation: Notation) -> pl.Expr 
     if dtype == pl.Date and notation.date_format:
         return value.dt.to_string(notation.date_format)
     if isinstance(dtype, pl.Datetime):
-        iso = "%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if dtype.time_zone else "")
-        return value.dt.to_string(notation.datetime_format or iso)
+        spelling = notation.datetime_format or moments.ISO + ("%:z" if dtype.time_zone else "")
+        if dtype.time_zone and moments.has_offset(spelling):
+            return moments.spelt(value, spelling)
+        return value.dt.to_string(spelling)
     if dtype == pl.Time:
         return value.dt.to_string("%H:%M:%S%.f")
     return None

@@ -54,10 +54,12 @@ class Csv(Untyped, frozen=True, kw_only=True):
         return Scan(frame, notation=self._notation(commas_seen=commas_seen))
 
     def _encode(self, frame: pl.LazyFrame, file: IO[bytes]) -> None:
-        from tailrace.assets.formats.csv_writer import spelt
+        from tailrace.assets.formats.csv_writer import refuse_lookalikes, spelt
 
         separator = self.separator or self._separators[0]
         null = self.null_values[0] if self.null_values else ""
+        if null:
+            refuse_lookalikes(frame, null)
         if not {*null}.isdisjoint(f'{separator}"\r\n'):
             null = '"' + null.replace('"', '""') + '"'
         header, cells = spelt(frame, separator, self._notation(), escape=self.escape_formulas)

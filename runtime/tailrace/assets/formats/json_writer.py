@@ -6,7 +6,9 @@ from typing import IO
 
 import msgspec
 import polars as pl
+import polars.selectors as cs
 
+from tailrace.rows import moments
 from tailrace_contracts import ContractError
 
 
@@ -23,7 +25,8 @@ def write_array(frame: pl.LazyFrame, file: IO[bytes], under: str | None) -> None
 
 
 def _blocks(frame: pl.LazyFrame) -> Iterator[bytes]:
-    for batch in frame.collect_batches():
+    zoned = moments.spelt(cs.datetime(time_zone="*"), f"{moments.ISO}%:z")
+    for batch in frame.with_columns(zoned).collect_batches():
         for column in batch:
             # polars would write a null in its place.
             if not _is_finite(column):

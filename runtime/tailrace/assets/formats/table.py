@@ -89,14 +89,24 @@ class Table:
         self.number_names = self._names_of("int", "float", "decimal")
         # Otherwise a row of nulls that was written would vanish when it is read back.
         self._null_rows_count = all(column.shape.nullable for column in contract.columns)
+        self._text_is_enough = all(
+            it.shape.nullable or it.shape.kind == "str" or not it.required
+            for it in contract.columns
+        )
 
     def _names_of(self, *kinds: str) -> list[str]:
         columns = (it.name for it in self._contract.columns if it.shape.kind in kinds)
         return [self.by_column[name] for name in columns if name in self.by_column]
 
-    def without_empty_rows(self, cells: pl.DataFrame) -> pl.DataFrame:
+    def without_empty_rows(
+        self, cells: pl.DataFrame, *, has_empty_text: bool = False
+    ) -> pl.DataFrame:
+        """`has_empty_text` says that blank text was put there on purpose, or it would be null."""
+        exact = self.text_names if has_empty_text and self._text_is_enough else ()
+
         def is_blank(name: str) -> pl.Expr:
-            return pl.col(name).str.strip_chars().fill_null("") == ""
+            cell = pl.col(name)
+            return cell.is_null() if name in exact else cell.str.strip_chars().fill_null("") == ""
 
         blank = pl.all_horizontal(map(is_blank, self.names))
         if FAULT in cells.columns:
