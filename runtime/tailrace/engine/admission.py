@@ -126,7 +126,8 @@ class Admission:
         return params
 
     def bind(self, stored: Mapping[str, str]) -> Bound:
-        bound, part = bind(self.plan, self._loaded(stored)), self.part
+        bound = bind(self.plan, self._loaded(stored), again=self._supply is not None)
+        part = self.part
         if part is None:
             return bound
         if part.step:

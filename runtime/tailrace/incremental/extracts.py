@@ -55,6 +55,8 @@ def read(activity: Activity, work: RowWork) -> Fields:
         check = row_steps.checker(activity, "result")
         try:
             haul = reader.take(before, supply.size if supply else None, scratch)
+            if supply:
+                reader.read_ahead(check, supply.scratch)
             found = haul.checked or check(haul.scans, scratch)
         except ContractError:
             # A stream must get past a bad file. Finding which it is takes a second reading.
@@ -62,8 +64,6 @@ def read(activity: Activity, work: RowWork) -> Fields:
             if salvaged is None:
                 raise
             haul, found = salvaged, check(salvaged.scans, scratch)
-        if supply:
-            reader.read_ahead(check, supply.scratch)
         checked = row_steps.adopt(activity, "result", found)
         valid = rows.scan(run.checkpoints.fetch(checked.valid.path))
         outputs, watermark = {"result": checked}, before.watermark

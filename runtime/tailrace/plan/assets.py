@@ -68,7 +68,8 @@ def revealed(name: str, options: Mapping[str, Any], params: Mapping[str, Any]) -
     return _with_parameters(given, {it: _param(params, it, where) for it in _unbound(given)})
 
 
-def bind(plan: Plan, params: Mapping[str, Any]) -> Bound:
+def bind(plan: Plan, params: Mapping[str, Any], *, again: bool = False) -> Bound:
+    """`again` is for the batches of a stream, whose start has looked for loops."""
     if not plan.profile.assets:
         return Bound(plan.graph, {}, {})
     from tailrace.assets import bind_sink, bind_source
@@ -92,7 +93,8 @@ def bind(plan: Plan, params: Mapping[str, Any]) -> Bound:
         steps.append(step)
     # Planning could not tell where params and secrets lead.
     feedback = Feedback(plan.steps, sources.__getitem__, sinks.__getitem__)
-    ValidationReport(plan.id, [*feedback.of_loads()]).raise_for_errors()
+    if not again:
+        ValidationReport(plan.id, [*feedback.of_loads()]).raise_for_errors()
 
     taken = {step.location for step in steps}
     quarantines = {}
