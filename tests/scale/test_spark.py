@@ -136,6 +136,20 @@ def test_every_kind_of_rule_gives_the_same_verdicts_and_words(profile):
     assert msgspec.json.decode(result.rejects("made")["raw"][0])["extra.column"] == 1
 
 
+class Coded(
+    Data, rules=[Rule("LOW", nw.col("code").cast(nw.Int64) > 0), Rule("N", nw.col("n") > 0)]
+):
+    code: Annotated[str, Meta(pattern=r"^\d+$")]
+    n: int
+
+
+@heavy
+def test_a_rule_never_sees_an_invalid_cell(profile):
+    rows = pl.DataFrame({"code": ["x", "0", "2"], "n": [0, 1, 1]})
+    rejects = assert_engines_agree(Coded, rows, profile).rejects("made")
+    assert rejects.select("code", "reason_code").rows() == [("x", "INVALID_CODE"), ("0", "LOW")]
+
+
 class Converted(Data):
     whole: int | None
     written: int | None

@@ -1,15 +1,16 @@
 """Compile a contract's rules to polars expressions that are true where a rule is broken."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 import polars as pl
 
 from tailrace.rows import wording
-from tailrace_contracts import Check, ContractError, Shape
-from tailrace_contracts.expressions import Expression, library_of
+from tailrace.rows.reserved import PREFIX
+from tailrace_contracts import Check, Contract, ContractError, Shape
+from tailrace_contracts.expressions import Expression, columns_of, library_of
 from tailrace_contracts.values import COMPARISONS
 
 # Syntax that polars' regex engine accepts but reads otherwise than Python's.
@@ -81,6 +82,47 @@ def _matches(text: pl.Expr, pattern: str) -> pl.Expr:
     return text.map_batches(matches, pl.Boolean, is_elementwise=True)
 
 
+def with_rules(
+    frame: pl.LazyFrame, contract: Contract, tests: Sequence[tuple[str, pl.Expr]]
+) -> tuple[pl.LazyFrame, list[pl.Expr], list[pl.Expr]]:
+    """Evaluate the rules across columns, which neither see nor judge a cell that is invalid.
+
+    `tests` has the code of each fault of a cell, and where it applies. Gives the frame, where each
+    rule is broken, and what stands for `tests` without working any of them out a second time.
+    """
+    codes = {column.name: column.invalid_code for column in contract.columns}
+    named = [[*filter(codes.get, columns_of(rule.expression))] for rule in contract.rules]
+    flags = {name: f"{PREFIX}invalid {name}" for names in named for name in names}
+    kept = {name: f"{PREFIX}kept {name}" for name in flags}
+    for name, flag in flags.items():
+        invalid = pl.any_horizontal(test for code, test in tests if code == codes[name])
+        frame = frame.with_columns(
+            invalid.fill_null(False).alias(flag), pl.col(name).alias(kept[name])
+        )
+    if flags:
+        frame = frame.with_columns(pl.when(~pl.col(flags[it])).then(pl.col(it)) for it in flags)
+    broken = []
+    for number, (rule, names) in enumerate(zip(contract.rules, named, strict=True)):
+        holds = f"{PREFIX}rule {number}"
+        frame = with_condition(frame, holds, rule.expression, wording.rule_of(contract, rule))
+        broken.append(~pl.any_horizontal(holds, *(flags[name] for name in names)))
+    if flags:
+        frame = frame.with_columns(pl.col(kept[it]).alias(it) for it in kept).drop(kept.values())
+    flagged = {codes[name] for name in flags}
+    others = (test for code, test in tests if code not in flagged)
+    return frame, broken, [*map(pl.col, flags.values()), *others]
+
+
+def unevaluable(asker: str, error: Exception) -> ContractError:
+    cause = str(error).partition("\n")[0]
+    remedy = "Correct its expression."
+    if cause.count("Datetime(") > 1:
+        remedy = "Give both sides the column's time zone, as in datetime(2025, 1, 1, tzinfo=UTC)."
+    elif "conversion from" in cause:
+        remedy = "Give the column a type, a pattern or bounds that reject such cells first."
+    return ContractError(f"{asker} cannot be evaluated: {cause}\n{remedy}")
+
+
 def with_condition(
     frame: pl.LazyFrame, name: str, condition: Expression, asker: str, *, alone: bool = False
 ) -> pl.LazyFrame:
@@ -95,8 +137,7 @@ def with_condition(
         frame = table if isinstance(table, pl.LazyFrame) else table.to_native()
         dtype = frame.collect_schema()[name]
     except (pl.exceptions.PolarsError, ValueError, TypeError, LookupError) as error:
-        cause = str(error).partition("\n")[0]
-        raise ContractError(f"{asker} cannot be evaluated: {cause}") from None
+        raise unevaluable(asker, error) from None
     if dtype != pl.Boolean:
         raise ContractError(f"{asker} must be true or false, but gives {dtype}. Add a comparison.")
     return frame

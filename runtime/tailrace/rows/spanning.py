@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from tailrace.rows import wording
 from tailrace.rows.dtypes import schema_of
 from tailrace.rows.faults import with_condition
 from tailrace_contracts import Contract
@@ -19,7 +20,7 @@ def rules_span_rows(contract: Contract) -> bool:
             return super().select(*conditions, **named)
 
     for rule in contract.rules:
-        asker = f"Rule {rule.code!r} of {contract.name}"
+        asker = wording.rule_of(contract, rule)
         with_condition(Listener(schema=schema), "holds", rule.expression, asker, alone=True)
     is_heard = len(asked) == len(contract.rules)
     return not (is_heard and all(it.meta.is_row_separable(schema=schema) for it in asked))

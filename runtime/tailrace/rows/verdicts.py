@@ -15,7 +15,7 @@ import polars as pl
 from tailrace.assets.base import Scan
 from tailrace.rows import numbers, wording
 from tailrace.rows.dtypes import schema_of
-from tailrace.rows.faults import breaches, with_condition
+from tailrace.rows.faults import breaches, with_rules
 from tailrace.rows.layouts import LAYOUT, Form, Layout, unread_flag
 from tailrace.rows.reserved import FAULT, PREFIX, RAW, ROW
 from tailrace.rows.streams import KEEP_BRANCHES, chained
@@ -101,12 +101,11 @@ class Verdicts:
         return explained
 
     def _judge(self, frame: pl.LazyFrame) -> pl.LazyFrame:
-        for number, rule in enumerate(self._contract.rules):
-            holds = f"{PREFIX}rule {number}"
-            asker = f"Rule {rule.code!r} of {self._contract.name}"
-            frame = with_condition(frame, holds, rule.expression, asker)
-            self.faults.append(Fault(rule.code, ~pl.col(holds), wording.broken(rule)))
-        bad = pl.any_horizontal(fault.applies for fault in self.faults).fill_null(False)
+        tests = [(fault.code, fault.applies) for fault in self.faults]
+        frame, broken, doubts = with_rules(frame, self._contract, tests)
+        for rule, applies in zip(self._contract.rules, broken, strict=True):
+            self.faults.append(Fault(rule.code, applies, wording.broken(rule)))
+        bad = pl.any_horizontal(*doubts, *broken).fill_null(False)
         frame = frame.with_columns(bad.alias(_BAD))
         for number, names in enumerate(self._contract.unique):
             # A row that is rejected anyway must not use up a key.

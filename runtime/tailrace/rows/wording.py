@@ -75,3 +75,7 @@ def misfits(
         f"Rows of {produced.name} do not fit {wanted.name}: {faults}. "
         f"Loosen {wanted.name}, or filter or convert those rows in a transformation."
     )
+
+
+def rule_of(contract: Contract, rule: Rule) -> str:
+    return f"Rule {rule.code!r} of {contract.name}"

@@ -18,6 +18,7 @@ from tailrace.rows.reserved import PREFIX, ROW
 from tailrace.spark import reading
 from tailrace.spark.faults import breaches, with_condition
 from tailrace_contracts import Contract, rejects_contract
+from tailrace_contracts.expressions import columns_of
 from tailrace_contracts.model import duplicate_code
 
 REPEATS = f"{PREFIX}repeats"
@@ -98,10 +99,7 @@ class Verdicts:
         return frame.select("*", *values)
 
     def _judge(self, frame: DataFrame) -> DataFrame:
-        for number, rule in enumerate(self._contract.rules):
-            holds, asker = f"{PREFIX}rule {number}", f"Rule {rule.code!r} of {self._contract.name}"
-            frame = with_condition(frame, holds, rule.expression, asker)
-            self._add(rule.code, ~column(holds), wording.broken(rule))
+        frame = self._with_rules(frame)
         bad = reduce(or_, (fault.applies for fault in self._faults), f.lit(False))
         frame = frame.withColumn(_BAD, f.coalesce(bad, f.lit(False)))
         # A row that is rejected anyway must not use up a key.
@@ -109,6 +107,26 @@ class Verdicts:
         for number, names in enumerate(self._contract.unique):
             self._add(duplicate_code(names), column(REPEATS) == number, wording.repeated(names))
         return frame.withColumn(_BAD, column(_BAD) | column(REPEATS).isNotNull())
+
+    def _with_rules(self, frame: DataFrame) -> DataFrame:
+        """They neither see nor judge a cell that is invalid."""
+        contract, of_cells = self._contract, [*self._faults]
+        codes = {it.name: it.invalid_code for it in contract.columns}
+
+        def is_invalid(*names: str) -> Column:
+            wanted = {codes[name] for name in names}
+            tests = (fault.applies for fault in of_cells if fault.code in wanted)
+            return f.coalesce(reduce(or_, tests, f.lit(False)), f.lit(False))
+
+        for number, rule in enumerate(contract.rules):
+            holds = f"{PREFIX}rule {number}"
+            kept = {it: f"{PREFIX}kept {it}" for it in columns_of(rule.expression) if it in codes}
+            frame = frame.withColumns({kept[it]: column(it) for it in kept})
+            frame = frame.withColumns({it: f.when(~is_invalid(it), column(it)) for it in kept})
+            frame = with_condition(frame, holds, rule.expression, wording.rule_of(contract, rule))
+            frame = frame.withColumns({it: column(kept[it]) for it in kept})
+            self._add(rule.code, ~(column(holds) | is_invalid(*kept)), wording.broken(rule))
+        return frame
 
     def _add(self, code: str, applies: Column, words: str) -> None:
         self._faults.append(Fault(code, applies, f.lit(words)))
