@@ -170,6 +170,32 @@ def test_a_row_rule_rejects_under_its_own_code(bench, engine):
     assert checked.rejects["reason"][0] == "it ends too soon"
 
 
+@pytest.mark.parametrize("engine", [nw, pl])
+def test_a_rule_never_sees_an_invalid_cell_and_still_judges_the_others(bench, engine):
+    low = Rule("LOW", (engine.col("code").cast(engine.Int64) > 0).fill_null(False), "too low")
+
+    class Coded(Data, rules=[low, Rule("FEW", engine.col("n") > 0, "too few")]):
+        code: Annotated[str, Meta(pattern=r"^\d+$")]
+        n: int
+
+    checked = bench.read("code,n\nx,0\n0,1\n2,1\n", Coded)
+    assert checked.valid.rows() == [("2", 1)]
+    assert checked.rejects.select("code", "reason").rows() == [
+        ("x", r"code must match the pattern ^\d+$; too few"),
+        ("0", "too low"),
+    ]
+
+
+def test_a_rule_that_fails_on_a_valid_cell_is_named(bench):
+    rules = [Rule("FINE", pl.col("code") != ""), Rule("LOW", pl.col("code").cast(pl.Int64) > 0)]
+
+    class Coded(Data, rules=rules):
+        code: str
+
+    with pytest.raises(ContractError, match=r"(?s)Rule 'LOW' of Coded .* a pattern"):
+        bench.read("code\n1\nx\n", Coded)
+
+
 def test_a_rule_that_is_no_condition_is_explained(bench):
     class Sum(Data, rules=[Rule("ODD", nw.col("a") + 1)]):
         a: int

@@ -22,7 +22,8 @@ from tailrace.plan.reach import Reach
 from tailrace.plan.resources import Catalogue
 from tailrace.plan.step_options import StepOptions, listed
 from tailrace.profile import Profile
-from tailrace_contracts import DefinitionError, Gate
+from tailrace_contracts import Contract, ContractError, DefinitionError, Gate
+from tailrace_contracts.gates import ExpressionGate
 
 _ENGINE_OF_PACKAGE = {"polars": "polars", "pyarrow": "pyarrow", "pandas": "pandas", "duckdb": "sql"}
 
@@ -198,4 +199,18 @@ def _gates(draft: Draft, options: StepOptions) -> dict[str, tuple[Gate, ...]]:
                 gate.verify(draft.outputs[name])
         except DefinitionError as error:
             raise Problem(Code.BAD_OPTION, str(error)) from None
+        _rehearse(draft.outputs[name], chosen)
+    for intake in draft.intakes:
+        if all(feed.contract is not intake.contract for feed in intake.feeds):
+            _rehearse(intake.contract, ())
     return by_output
+
+
+def _rehearse(contract: Contract, gates: tuple[Gate, ...]) -> None:
+    if contract.rules or any(isinstance(gate, ExpressionGate) for gate in gates):
+        from tailrace.rows.trials import rehearse
+
+        try:
+            rehearse(contract, gates)
+        except ContractError as error:
+            raise Problem(Code.BAD_DEFINITION, str(error)) from None

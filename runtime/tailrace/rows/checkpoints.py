@@ -13,6 +13,7 @@ from tailrace.assets.base import Scan
 from tailrace.rows.damage import naming_damage
 from tailrace.rows.faults import with_condition
 from tailrace.rows.streams import Branch, chained, fork
+from tailrace.rows.trials import naming_rule
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract, Gate
 from tailrace_contracts.gates import ExpressionGate
@@ -58,7 +59,7 @@ def check(
     verdicts = Verdicts(scans, contract)
     valid = Branch(verdicts.valid_in, lambda rows: write({valid_to: rows}))
     invalid = Branch(verdicts.rejected_in, lambda it: write({invalid_to: verdicts.explained(it)}))
-    with naming_damage(scans):
+    with naming_damage(scans), naming_rule(scans, contract):
         valid_count, invalid_count = fork(verdicts.judged, valid, invalid)
     by_code = _by_code(invalid_to) if invalid_count else []
     return judge(valid_count, by_code, gates, partial(_try_condition, valid_to))

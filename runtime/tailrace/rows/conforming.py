@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from tailrace.assets.base import Scan
 from tailrace.rows import wording
 from tailrace.rows.dtypes import dtype_of, literal, schema_of
+from tailrace.rows.trials import naming_rule
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Column, Contract, ContractError, mismatches
 from tailrace_contracts.compatibility import counterpart, unproven_rules, unproven_unique
@@ -46,7 +47,9 @@ def _needs_converting(wanted: Column, source: Column | None) -> bool:
 def _recheck(
     frame: pl.LazyFrame, produced: Contract, wanted: Contract, *, doubted: bool
 ) -> pl.LazyFrame:
-    verdicts = Verdicts([Scan(frame)], wanted)
-    if doubted and (counts := verdicts.count_faults()):
-        raise wording.misfits(produced, wanted, counts)
+    scans = [Scan(frame)]
+    verdicts = Verdicts(scans, wanted)
+    with naming_rule(scans, wanted):
+        if doubted and (counts := verdicts.count_faults()):
+            raise wording.misfits(produced, wanted, counts)
     return verdicts.values()
