@@ -16,7 +16,7 @@ import pytest
 from tailrace import Extract, Load, Pipeline, Profile
 from tailrace.errors import ConfigurationError
 from tailrace.rows import from_engine, to_engine
-from tailrace_contracts import ContractError, Data, Digits, contract_of
+from tailrace_contracts import ContractError, Data, Digits, Zone, contract_of
 
 
 class Level(IntEnum):
@@ -117,6 +117,40 @@ def test_records_of_any_kind_are_taken_and_a_bad_one_is_one_reject(bench):
         *("INVALID_NAME", "INVALID_ID", "MALFORMED_ROW", "MALFORMED_ROW"),
     ]
     assert checked.rejects["raw"][2] == '{"id":1,"name":5}'
+
+
+def test_a_generator_may_change_what_it_has_yielded(bench):
+    class Basket(Data):
+        pairs: list[Pair]
+
+    def counting(yielded, pair):
+        for pair.id in (1, 2):
+            yield yielded
+
+    def refilling(table):
+        for table.loc[0, "id"] in (1, 2):
+            yield table
+
+    pair = Pair(id=0, name="a")
+    assert bench.check(counting(pair, pair), Pair).valid["id"].to_list() == [1, 2]
+    baskets = bench.check(counting(Basket(pairs=[pair]), pair), Basket).valid["pairs"]
+    assert [pairs[0]["id"] for pairs in baskets] == [1, 2]
+    tables = refilling(pd.DataFrame({"id": [0], "name": "a"}))
+    assert bench.check(tables, Pair).valid["id"].to_list() == [1, 2]
+
+
+def test_sql_works_in_utc_if_its_inputs_differ_in_zone(bench):
+    class Eastern(Data):
+        at: list[Annotated[datetime, Zone("Asia/Tokyo")]]
+
+    class Western(Data):
+        at: Annotated[datetime, Zone("America/New_York")]
+
+    session, zones = {}, []
+    for cls in (Eastern, Western):
+        rows = give(bench.check([], cls).valid, cls, "sql", session=session, name=cls.__name__)
+        zones += rows.query("it", "select current_setting('TimeZone')").fetchall()[0]
+    assert zones == ["Asia/Tokyo", "UTC"]
 
 
 def test_pandas_habits_are_understood(bench):

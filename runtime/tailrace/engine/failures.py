@@ -39,7 +39,10 @@ _CLASSES: dict[Category, str] = {
 }
 _CATEGORY_OF = {name: category for category, names in _CLASSES.items() for name in names.split()}
 
-_CALLED_BY_US = ("polars", "pyarrow", "narwhals", "trio", "psycopg", "sqlalchemy", "botocore")
+_CALLED_BY_US = (
+    *("polars", "pyarrow", "pandas", "duckdb", "pyspark", "py4j", "narwhals"),
+    *("trio", "psycopg", "sqlalchemy", "botocore"),
+)
 
 
 class Failure(Exception):

@@ -10,11 +10,12 @@ import polars as pl
 from tailrace.assets.base import Scan
 from tailrace.errors import ConfigurationError, suggest, with_article
 from tailrace.extras import require
+from tailrace.packages import package_of
 from tailrace.rows.records import from_records, to_records
-from tailrace_contracts import Contract, ContractError, Data
+from tailrace_contracts import Contract, ContractError, Data, Shape
 
 ENGINES = ("polars", "pyarrow", "pandas", "python", "sql")
-_CONNECTION = "duckdb"
+_CONNECTION, _ZONES = "duckdb", "zones"
 
 
 def to_engine(
@@ -23,7 +24,7 @@ def to_engine(
     engine: str,
     annotation: object,
     *,
-    session: dict[str, object],
+    session: dict[str, Any],
     name: str,
     computes: bool = True,
 ) -> object:
@@ -47,6 +48,10 @@ def to_engine(
             return to_records(frame, contract)
         case "sql":
             connection = _connection(session)
+            zones = session.setdefault(_ZONES, set())
+            zones.update(*(_zones_in(column.shape) for column in contract.columns))
+            # DuckDB has one zone for all columns, and would take the machine's.
+            connection.execute("SET TimeZone = ?", [*zones] if len(zones) == 1 else ["UTC"])
             connection.register(name, frame.collect().to_arrow())
             return connection.view(name)
     raise ConfigurationError(f"There is no engine {engine!r}. {suggest(engine, ENGINES)}")
@@ -62,13 +67,25 @@ def from_engine(value: Any, contract: Contract, *, session: dict[str, object]) -
         raise _not_rows(value, contract)
     items = iter(value)
     for first in items:
-        if scan := _scan_of(first, contract):
-            return [
-                scan,
-                *(it for item in items for it in from_engine(item, contract, session=session)),
-            ]
-        return [from_records(chain([first], items), contract)]
+        items = chain([first], items)
+        if _is_frame(first):
+            copies = map(_detached, items)
+            return [it for item in copies for it in from_engine(item, contract, session=session)]
+        return [from_records(value if isinstance(value, list) else items, contract)]
     return []
+
+
+def _is_frame(value: object) -> bool:
+    return _is_arrow(value) or _library_of(value) in ("polars", "narwhals", "pandas")
+
+
+def _detached(frame: Any) -> Any:
+    """Arrow shares the memory of a pandas frame, which a generator may fill again."""
+    return frame.copy() if _library_of(frame) == "pandas" else frame
+
+
+def _library_of(value: object) -> str:
+    return package_of(type(value).__module__)
 
 
 def _not_rows(value: object, contract: Contract) -> ContractError:
@@ -80,16 +97,19 @@ def _not_rows(value: object, contract: Contract) -> ContractError:
 
 def _connection(session: dict[str, object]) -> Any:
     if _CONNECTION not in session:
-        connection = require("duckdb", "duckdb").connect()
-        connection.execute("SET TimeZone = 'UTC'")  # Or results would depend on the machine.
-        session[_CONNECTION] = connection
+        session[_CONNECTION] = require("duckdb", "duckdb").connect()
     return session[_CONNECTION]
+
+
+def _zones_in(shape: Shape) -> set[str]:
+    inner = [shape.item] if shape.item else [field.shape for field in shape.fields]
+    return {shape.zone} if shape.zone else set().union(*map(_zones_in, inner))
 
 
 def _scan_of(value: Any, contract: Contract) -> Scan | None:
     if isinstance(value, pl.DataFrame | pl.LazyFrame):
         return Scan(value.lazy())
-    if type(value).__module__.startswith("narwhals"):
+    if _library_of(value) == "narwhals":
         return _scan_of(value.to_native(), contract)
     if isinstance(value, pl.Series) and value.dtype != pl.Struct:
         return Scan(value.to_frame().lazy())
@@ -97,9 +117,11 @@ def _scan_of(value: Any, contract: Contract) -> Scan | None:
         value, pandas.DataFrame | pandas.Series
     ):
         return _scan_of_pandas(pandas.DataFrame(value), contract)
-    if hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__"):
-        return _scan_of_arrow(value, contract)
-    return None
+    return _scan_of_arrow(value, contract) if _is_arrow(value) else None
+
+
+def _is_arrow(value: object) -> bool:
+    return hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__")
 
 
 def _scan_of_arrow(value: Any, contract: Contract) -> Scan:

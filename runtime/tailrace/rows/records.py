@@ -19,6 +19,7 @@ import msgspec
 import polars as pl
 
 from tailrace.assets.base import Notation, Scan
+from tailrace.copies import as_it_is_now
 from tailrace.rows.dtypes import dtype_of
 from tailrace.rows.headers import candidates, tell_near_misses
 from tailrace.rows.nesting import shallow
@@ -83,10 +84,33 @@ def _restore_struct(cls: Any, fields: dict[str, Any], values: dict[str, Any]) ->
 
 
 def from_records(records: Iterable[object], contract: Contract) -> Scan:
+    """`records` may come in pages. A generator may change each once it has been taken."""
+    rows = _unpaged(records)
+    if not isinstance(records, list):
+        is_nested = any(it.shape.item or it.shape.fields for it in contract.columns)
+        rows = map(as_it_is_now if is_nested else _flat_copy, rows)
     # Consumed here and now, so that a user's generator runs in the step's own thread.
-    frames = [tabulate(batch, list(map(_evidence, batch)), contract) for batch in batched(records)]
+    frames = [tabulate(batch, list(map(_evidence, batch)), contract) for batch in batched(rows)]
     frame = pl.concat(frames) if frames else pl.DataFrame()
     return Scan(frame.lazy(), notation=Notation(exact=True))
+
+
+def _unpaged(items: Iterable[Any]) -> Iterator[object]:
+    for item in items:
+        # A list of bare values is no page, but one malformed row.
+        if type(item) in (list, tuple) and (not item or any(map(_fields, item))):
+            yield from item
+        else:
+            yield item
+
+
+def _flat_copy(record: Any) -> object:
+    if type(record) is dict:
+        return record.copy()
+    if isinstance(record, msgspec.Struct):
+        return record.__copy__()  # type: ignore[attr-defined]
+    fields = _fields(record)
+    return record if fields is None else dict(fields)
 
 
 def batched(items: Iterable[Any]) -> Iterator[list[Any]]:
