@@ -255,7 +255,7 @@ def test_a_signal_cancels_the_run_and_closes_its_resources(caller, number, statu
     lines = process.communicate(timeout=60)[0].splitlines()
 
     assert process.returncode == status
-    assert cause in lines[0] and lines[1] == "closed"
+    assert cause in lines[0] and lines[-1] == "closed"
     with Runtime() as runtime:
         result = runtime.replay("r")
     assert result.status == "cancelled"

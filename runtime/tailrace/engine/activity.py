@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from math import inf
+from types import GeneratorType
 from typing import Any, TypeVar
 
 import trio
@@ -27,6 +28,7 @@ from tailrace.plan.model import Call, PlannedStep
 
 T = TypeVar("T")
 
+_LAZY = {GeneratorType, map, filter}  # Not every iterator: a database's cursor is one too.
 _WRONG_LOOP = (
     r"no (running|current) event loop|must be called from async context|unrecognized yield"
     r"|got bad yield|(attached|bound) to a different (event )?loop"
@@ -42,6 +44,7 @@ class Activity:
         """A run that is being cancelled may have steps that the plan no longer has."""
         self.straggler: Future[Any] | None = None
         """Work that was given up on, and may still be running."""
+        self._job: Job[Any] | None = None
         self._lease: Lease | None = None
 
     @property
@@ -60,11 +63,14 @@ class Activity:
             arguments[call.subject.name], subject = subject[0], ()
         function = partial(call.function, *subject, **arguments)
         if call.is_async and starts_async(call.function):
-            return await self._on_loop(call, function)
-        result = await self.block(function)
-        # These come from a lambda, or from a `def` around an `async def`.
-        if hasattr(type(result), "__await__") or inspect.isasyncgen(result):
-            return await self._on_loop(call, lambda: result)
+            result = await self._on_loop(call, function)
+        else:
+            result = await self.block(function)
+            # These come from a lambda, or from a `def` around an `async def`.
+            if hasattr(type(result), "__await__") or inspect.isasyncgen(result):
+                result = await self._on_loop(call, lambda: result)
+        if type(result) in _LAZY and call.is_drained:
+            return await self.block(_drain, result)
         return result
 
     async def open(self, resource: str) -> None:
@@ -72,7 +78,8 @@ class Activity:
             await settled(future)
 
     async def block(self, function: Callable[..., T], *args: Any) -> T:
-        job = self._job = Job(function, *args)
+        job = Job(function, *args)
+        self._job = job
         try:
             if trio.current_effective_deadline() == -inf:
                 await trio.lowlevel.checkpoint()
@@ -82,6 +89,7 @@ class Activity:
 
     def commit(self) -> None:
         """From within `block`: stop here if the activity has been given up on, or else never."""
+        assert self._job is not None
         self._job.commit()
 
     async def load(self, stored: str) -> Any:
@@ -97,8 +105,10 @@ class Activity:
             return error
         undone = None if succeeded else Undone()
         if self.straggler is not None:
+            from tailrace.engine.stragglers import leave
+
             lease.own.let_go(undone)
-            self.straggler.add_done_callback(lambda _: lease.end())
+            leave(self.straggler, self._job, lease, self.run.plan.profile.execution.grace_seconds)
             return error
         lease.end()
         faults = await lease.own.close(undone)
@@ -110,6 +120,14 @@ class Activity:
     @property
     def holds_resources(self) -> bool:
         return self._lease is not None
+
+    def obstacles(self, *, writes: bool) -> list[Future[Any]]:
+        """What must end before another attempt is safe beside this one's straggler."""
+        own = self._lease.own_resources() if self._lease else []
+        # A transaction on a shared connection would take in the next attempt's work, and undo it.
+        if self.straggler and (writes or any(held.has_dependencies for held in own)):
+            return [self.straggler, *(held.closed for held in own)]
+        return []
 
     def describe(self, error: BaseException) -> ErrorInfo:
         categories = self.run.plan.profile.execution.failure_categories
@@ -150,10 +168,18 @@ class Activity:
         return future.result()
 
 
+def _drain(items: Iterable[Any]) -> list[Any]:
+    from tailrace.copies import as_it_is_now
+
+    return [*map(as_it_is_now, items)]
+
+
 async def _finish(function: Callable[[], Any]) -> Any:
     made = function()
     if inspect.isasyncgen(made):
-        return [item async for item in made]
+        from tailrace.copies import as_it_is_now
+
+        return [as_it_is_now(item) async for item in made]
     while inspect.isawaitable(made):  # Also one that a coroutine returns, rather than drop it.
         made = await made
     return made

@@ -23,8 +23,8 @@ from tailrace.whereabouts import CURRENT, Current
 
 Answer = tuple[type[e.Event], Fields]
 
-# By task, writes that were given up on and may still be running, whichever Runtime began them.
-_stragglers: dict[str, Future[Any]] = {}
+# By task, what must end before it is tried again, whichever Runtime gave up on it.
+_stragglers: dict[str, list[Future[Any]]] = {}
 
 
 class Errand:
@@ -72,7 +72,7 @@ class Errand:
         fields = error = None
         try:
             with self._scope:
-                if writes and self._task.key in _stragglers:
+                if _stragglers and (writes or kind is e.AttemptStarted):
                     await self._wait_for_straggler(seconds)
                 if seconds and not is_sent_away(activity) and self._limit(seconds):
                     self._hurried = False
@@ -80,13 +80,12 @@ class Errand:
                     fields = await (self._observed if self._observers else self._work)(activity)
         except BaseException as raised:
             if trio.current_effective_deadline() == -inf:  # The supervisor itself has given up.
+                self._note_straggler(activity, writes)
                 await self._end(activity, None, succeeded=False)
                 await trio.lowlevel.checkpoint()  # Raises Cancelled, whatever the work raised.
             error = activity.describe(raised)
-        if writes and (straggler := activity.straggler):
-            key = self._task.key
-            _stragglers[key] = straggler
-            straggler.add_done_callback(lambda _: _stragglers.pop(key, None))
+        if activity.straggler:
+            self._note_straggler(activity, writes)
         timed_out = fields is None and error is None
         if timed_out:
             error = self._overtime(seconds)
@@ -154,10 +153,22 @@ class Errand:
             return tuple(await self._run.scopes.close_after(self._task))
         return (self._slow_to_close(),)
 
+    def _note_straggler(self, activity: Activity, writes: bool) -> None:
+        key, obstacles = self._task.key, activity.obstacles(writes=writes)
+
+        def forget(_: object) -> None:
+            if all(it.done() for it in _stragglers.get(key, ())):
+                _stragglers.pop(key, None)
+
+        if obstacles and (writes or type(self.command) is e.AttemptStarted):
+            _stragglers[key] = obstacles
+            for obstacle in obstacles:
+                obstacle.add_done_callback(forget)
+
     async def _wait_for_straggler(self, timeout_seconds: float | None) -> None:
         with trio.move_on_after(max(timeout_seconds or 0, self._grace_seconds)):
-            if straggler := _stragglers.get(self._task.key):
-                await settled(straggler)
+            for obstacle in _stragglers.get(self._task.key, ()):
+                await settled(obstacle)
             return
         raise TimeoutError("An earlier attempt is still writing, so this one did not start.")
 

@@ -53,6 +53,10 @@ class Held:
     def is_closing(self) -> bool:
         return self._released.done()
 
+    @property
+    def has_dependencies(self) -> bool:
+        return bool(self._dependencies)
+
     def retain(self) -> None:
         with self._lock:
             self._users += 1
@@ -64,11 +68,8 @@ class Held:
             self._users -= 1
             unused = self._users == 0
         if unused:
-            self.close()
-
-    def close(self) -> None:
-        with suppress(InvalidStateError):  # It is closing already.
-            self._released.set_result(None)
+            with suppress(InvalidStateError):  # It is closing already.
+                self._released.set_result(None)
 
     def open(self) -> None:
         stack = ExitStack()
@@ -162,5 +163,7 @@ def _secret_as(wanted: tuple[Any, ...], secret: Secret) -> object:
 
 
 def _require_health(verdict: object) -> None:
+    if inspect.isgenerator(verdict) or inspect.isasyncgen(verdict):
+        raise TypeError("Its check_health() is a generator, so calling it would not run it.")
     if verdict is False:
         raise TransientError("It failed its health check.")

@@ -101,8 +101,7 @@ class Host:
         errors = []
         patience = self._profile.execution.grace_seconds if hurried else None
         for scope in reversed(self.scopes):
-            for held in scope.members() if hurried else scope.closing():
-                held.close()  # In a hurry, even under a thread that still has it.
+            for held in scope.closing():
                 if not (held.loop and held.loop.thread is threading.current_thread()):
                     with suppress(TimeoutError):
                         errors.append(held.closed.result(patience))

@@ -50,10 +50,6 @@ class Scope:
             if held.is_closing and held.opened.done():
                 yield held
 
-    def members(self) -> list[Held]:
-        """Last opened first."""
-        return [held for held in [*self._held.values()][::-1] if held.opened.done()]
-
     def let_go(self, error: BaseException | None = None) -> None:
         """Close them all without waiting. Each still outlasts those that depend on it."""
         for _ in self.closing(error):
@@ -137,19 +133,17 @@ class RunScopes:
             while self._scopes:
                 self._scopes.popitem()[1].let_go()
         if self._state.stop and self._state.stop[0] == "cancelled":
-            errors += await self._take_from_stragglers()
+            errors += await self._wait_for_stragglers()
         return errors
 
-    async def _take_from_stragglers(self) -> list[ErrorInfo]:
-        """The process may be about to end, so these cannot wait until their threads return."""
+    async def _wait_for_stragglers(self) -> list[ErrorInfo]:
+        """The process may be about to end, so threads get a while to return what they hold."""
         remaining = [held for held in list(self._open) if held.opened.done()][::-1]
         with trio.move_on_after(self.plan.profile.execution.grace_seconds / 2):
             for held in remaining:
                 await settled(held.closed)
-        for held in remaining:
-            held.close()
-            await settled(held.closed)
-        return [error for held in remaining if (error := held.closed.result())]
+        closed = (held.closed for held in remaining if held.closed.done())
+        return [error for each in closed if (error := each.result())]
 
 
 class Undone(TailraceError):
@@ -188,8 +182,19 @@ class Lease:
         held = self.held[name]
         return held.opened.result() if isinstance(held, Held) else held.value
 
+    def own_resources(self) -> list[Held]:
+        return [it for it in self.resources() if it.binding.scope == "attempt"]
+
+    def resources(self) -> list[Held]:
+        """Last opened first."""
+        return [held for held in [*self.held.values()][::-1] if isinstance(held, Held)]
+
+    def release(self, held: Held, error: BaseException | None = None) -> None:
+        if self.held.pop(held.binding.name, None):  # Only once, whichever threads try.
+            held.release(error)
+
     def end(self) -> None:
         self._ended = True
-        while self.held:
-            if isinstance(held := self.held.popitem()[1], Held):
-                held.release()
+        for held in self.resources():
+            self.release(held)
+        self.held.clear()

@@ -132,8 +132,9 @@ class Abandoned(BaseException):
 class Job(Generic[T]):
     """A blocking call that a trio task waits for. If the task is cancelled, it runs on alone."""
 
-    __slots__ = ("_args", "_error", "_fate", "_function", "_result", "straggler")
+    __slots__ = ("_args", "_error", "_fate", "_function", "_result", "straggler", "thread_id")
     _result: T
+    thread_id: int  # Set once it has begun.
 
     def __init__(self, function: Callable[..., T], *args: Any) -> None:
         self._function, self._args = function, args
@@ -153,6 +154,7 @@ class Job(Generic[T]):
         context, workers, returned = copy_context(), WORKERS.get(), threading.Lock()
 
         def job() -> None:
+            self.thread_id = threading.get_ident()
             try:
                 if not self._fate.get("abandoned"):
                     self._result = context.run(self._function, *self._args)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
 from types import NoneType
 from typing import Any, get_origin
 
@@ -47,7 +45,7 @@ def plan_callback(
         fault = f"has the parameter {extra[0]!r}, which nothing can fill"
     elif not _may_return(signature.returns, action):
         fault = f"is declared to return {describe(signature.returns)}"
-    elif _is_generator(function):
+    elif code.is_generator(function):
         fault = "is a generator, so calling it would not run it"
     else:
         refuse_positional_only(function, signature, subject)
@@ -83,7 +81,3 @@ def _may_return(annotation: Any, action: type[Request] | None) -> bool:
     allowed = (Any, object, NoneType, action)
     classes = (get_origin(each) or each for each in options_of(annotation))
     return all(each in allowed or not isinstance(each, type) for each in classes)
-
-
-def _is_generator(function: Callable[..., Any]) -> bool:
-    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)

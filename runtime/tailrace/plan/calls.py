@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from tailrace.diagnostics import Code
 from tailrace.plan import code
 from tailrace.plan.model import Call
@@ -19,7 +21,7 @@ def plan_function(function: Callable[..., Any], catalogue: Catalogue, takes: str
     subject = subject_of(signature)
     refuse_positional_only(function, signature, subject)
     _refuse_unfilled(function, unfilled(signature.plain, [subject.name] if subject else []), takes)
-    return catalogue.call(function, signature.parameters, subject)
+    return replace(catalogue.call(function, signature.parameters, subject), is_drained=True)
 
 
 def subject_of(signature: Signature) -> Parameter | None:

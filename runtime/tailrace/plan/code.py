@@ -52,6 +52,10 @@ def is_async(function: Any) -> bool:
     )
 
 
+def is_generator(function: Any) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
 def starts_async(function: Any) -> bool:
     """Whether a call runs none of its code yet, which is not so for a `def` around a coroutine."""
     while isinstance(function, partial):

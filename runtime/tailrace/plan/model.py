@@ -46,6 +46,7 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
     subject: Parameter | None = None  # Takes the value, rows or context, if the function wants it.
     resources: Mapping[str, str] = {}  # By parameter.
     params: tuple[Parameter, ...] = ()
+    is_drained: bool = False  # Nothing later would run a generator that it gives.
 
 
 class Binding(Struct, frozen=True, kw_only=True, eq=False):

@@ -17,7 +17,7 @@ from tailrace.plan import calls
 from tailrace.plan.agreement import agreed_async_library, agreed_params
 from tailrace.plan.assets import placeholders
 from tailrace.plan.blueprint import Blueprint, Draft, Target
-from tailrace.plan.code import digest
+from tailrace.plan.code import digest, is_generator
 from tailrace.plan.model import (
     Call,
     Callbacks,
@@ -221,6 +221,9 @@ class _Planner:
         return options, work, callbacks
 
     def _work(self, draft: Draft, options: StepOptions) -> Work:
+        if draft.kind == "branch" and is_generator(draft.function):
+            message = "The test of a branch is a generator, which would always count as true."
+            raise Problem(Code.BAD_SIGNATURE, message, "Return its answer.")
         if draft.function:
             work = Work(call=calls.plan_function(draft.function, self.catalogue, "one value"))
         elif draft.kind == "each":
