@@ -1,11 +1,12 @@
 """Costly work on text, done once for each distinct cell."""
 
 from collections.abc import Callable, Hashable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import polars as pl
 
 _REMEMBERED_BYTES = 1 << 18  # Enough for the days of fifty years.
+_FEW_CELLS = 4_000
 
 
 def per_distinct(
@@ -30,20 +31,39 @@ def _look_up(
     return _memory(dtype, work, *arguments).results(cells)
 
 
+class _Known:
+    def __init__(self, table: pl.DataFrame) -> None:
+        self.table = table
+
+    def recall(self, cells: pl.Series) -> pl.Series | None:
+        """None if some cell is new. For a few, a dict is far quicker than any query."""
+        rows = pl.Series([*map(self._rows.get, cells.to_list())], dtype=pl.get_index_type())
+        is_whole = rows.null_count() == cells.null_count()
+        return self.table["result"].gather(rows) if is_whole else None
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {text: row for row, text in enumerate(self.table["text"].to_list())}
+
+
 class _Memory:
     def __init__(self, dtype: pl.DataType, work: Callable[..., pl.Expr], *arguments: Hashable):
         self._dtype = dtype
         self._result = work(pl.col("text"), *arguments).cast(dtype).alias("result")
-        self._known: pl.DataFrame | None = None  # Threads may race to set it. Any winner will do.
+        self._known: _Known | None = None  # Threads may race to set it. Any winner will do.
 
     def results(self, cells: pl.Series) -> pl.Series:
-        known, distinct = self._known, cells.drop_nulls().unique()
+        known = self._known
+        if known and len(cells) <= _FEW_CELLS and (recalled := known.recall(cells)) is not None:
+            return recalled
+        distinct = cells.drop_nulls().unique()
         if known is None:
-            known = self._learn(distinct)
-        elif len(fresh := distinct.filter(~distinct.is_in(known["text"].implode()))):
-            known = pl.concat([known, self._learn(fresh)], rechunk=True)
-        self._known = known if known.estimated_size() <= _REMEMBERED_BYTES else None
-        return cells.replace_strict(known["text"], known["result"], return_dtype=self._dtype)
+            known = _Known(self._learn(distinct))
+        elif len(fresh := distinct.filter(~distinct.is_in(known.table["text"].implode()))):
+            known = _Known(pl.concat([known.table, self._learn(fresh)], rechunk=True))
+        table = known.table
+        self._known = known if table.estimated_size() <= _REMEMBERED_BYTES else None
+        return cells.replace_strict(table["text"], table["result"], return_dtype=self._dtype)
 
     def _learn(self, cells: pl.Series) -> pl.DataFrame:
         # Copy the text, or each cell keeps its whole batch in memory.
