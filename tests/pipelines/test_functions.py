@@ -142,3 +142,17 @@ def test_a_condition_that_lacks_a_zone_is_refused_before_the_run(library):
         copy(counting, contract=Recent)
     with pytest.raises(ValidationError, match=r"(?s)Gate 'recent'.*tzinfo="):
         copy(counting, contract=Sale, gates=[Gate.expression("recent", recent)])
+
+
+def test_planning_does_not_call_a_function_in_a_rule():
+    calls = []
+    holds = pl.col("n").map_batches(calls.append, return_dtype=pl.Boolean)
+
+    class Tested(Number, rules=[Rule("FAILS", holds)]):
+        pass
+
+    class Read(Pipeline):
+        raw = Extract[Tested](asset="in")
+
+    Read.plan(Profile(assets={"in": {"plugin": "function", "read": counting}}))
+    assert calls == []

@@ -34,6 +34,7 @@ _NATIVE: dict[type, type[pl.DataType]] = {
     float: pl.Float64,
     bool: pl.Boolean,
 }
+_ENCODABLE = (dict, msgspec.Struct)
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 _decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
 
@@ -121,9 +122,7 @@ def batched(items: Iterable[Any]) -> Iterator[list[Any]]:
 
 def _evidence(record: object) -> bytes:
     try:
-        return _encode(
-            record if isinstance(record, dict | msgspec.Struct) else _fields(record) or record
-        )
+        return _encode(record if isinstance(record, _ENCODABLE) else _fields(record) or record)
     except (TypeError, ValueError, OverflowError, RecursionError):
         return _encode(ascii(record))
 

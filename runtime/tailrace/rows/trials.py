@@ -24,6 +24,8 @@ def rehearse(contract: Contract, gates: Iterable[Gate]) -> None:
     ]
     for asker, condition in conditions:
         query = with_condition(nothing, "holds", condition, asker, alone=True)
+        if "python_udf" in query.explain(optimized=False):  # Planning runs none of a user's code.
+            continue
         error = _error_in(query)
         if isinstance(error, pl.exceptions.SchemaError):  # Others may be for want of rows.
             raise unevaluable(asker, error)
