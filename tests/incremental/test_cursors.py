@@ -153,9 +153,20 @@ def test_only_files_not_seen_before_are_read():
     assert feed.ids == [1, 2]
 
 
-def test_a_missing_folder_is_an_error_and_not_an_empty_one():
+@pytest.mark.parametrize("cursor", [FILES, Cursor.column("at")], ids=["files", "column"])
+def test_a_missing_folder_is_an_error_and_an_empty_one_has_nothing_new(cursor):
+    feed = Feed(FOLDER, cursor=cursor)
     with pytest.raises(RunFailed, match="inbox does not exist"):
-        Feed(FOLDER, cursor=FILES).run()
+        feed.run()
+    Path("inbox").mkdir()
+    feed.run()
+    drop("a", 1)
+    feed.run()
+    aside = Path("inbox/a.jsonl").rename("a.jsonl")
+    feed.run()
+    aside.rename("inbox/a.jsonl")
+    feed.run()
+    assert feed.ids == [1]
 
 
 @pytest.mark.parametrize(("changed", "ids"), [("fail", [1]), ("ignore", [1]), ("again", [1, 2])])

@@ -1,10 +1,12 @@
 """Cursors over files that are half written, or cannot be read."""
 
+import itertools
 import os
 import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -15,6 +17,7 @@ from tailrace import Cursor, RunFailed
 CSV = {"plugin": "csv", "path": "inbox/"}
 AT_ONCE = Cursor.column("at", settle_seconds=0)
 TOP = "at,id\n2026-01-01 09:00,1\n"
+MANY_READINGS = 20  # Of the clock. More than a run makes that does not wait.
 
 
 def add(name, text):
@@ -86,11 +89,22 @@ def half_written(request, monkeypatch):
     else:
         text = text.replace(",1\n", f",{'1'.zfill(4097 - len(text))}\n")
 
-    def write(seconds_ago):
-        add("a.csv", text)
-        os.utime("inbox/a.csv", (time.time() - seconds_ago,) * 2)
+    add("a.csv", text)
+    os.utime("inbox/a.csv", (time.time() - 1,) * 2)
 
-    return write
+
+@pytest.fixture
+def clock(half_written, monkeypatch):
+    """It stands a second after the writing. `at_reading` has what happens as it is read."""
+
+    def read():
+        clock.at_reading.get(next(readings), lambda: None)()
+        return clock.now
+
+    readings, now = itertools.count(), Path("inbox/a.csv").stat().st_mtime + 1
+    clock = SimpleNamespace(time=read, sleep=lambda seconds: None, now=now, at_reading={})
+    monkeypatch.setattr("tailrace.incremental.last_lines.time", clock)
+    return clock
 
 
 either_cursor = pytest.mark.parametrize(
@@ -102,21 +116,19 @@ either_cursor = pytest.mark.parametrize(
 
 @either_cursor
 @pytest.mark.parametrize("go", [Feed.run, Feed.drain])
-def test_a_writer_that_cannot_be_seen_may_pause_in_the_midst_of_a_line(half_written, cursor, go):
-    feed, timer = Feed(CSV, cursor=cursor), threading.Timer(0.2, add, ("a.csv", "345\n"))
-    half_written(seconds_ago=1)
-    timer.start()
-    go(feed)
-    timer.join()
+def test_a_writer_that_cannot_be_seen_may_pause_in_the_midst_of_a_line(clock, cursor, go):
+    clock.at_reading[MANY_READINGS] = lambda: add("a.csv", "345\n")
+    go(feed := Feed(CSV, cursor=cursor))
     assert (feed.ids, rejects(feed)) == ([1, 12345], [])
 
 
 @either_cursor
 @pytest.mark.parametrize("go", [Feed.run, Feed.drain])
-def test_such_a_line_is_loaded_by_the_run_that_has_waited_for_it(half_written, cursor, go):
-    feed = Feed(CSV, cursor=cursor)
-    half_written(seconds_ago=11.9)
-    go(feed)
+@pytest.mark.parametrize("half_written", ["a full buffer"], indirect=True)
+@pytest.mark.parametrize("reading", range(2, MANY_READINGS, 6))
+def test_such_a_line_is_loaded_by_the_run_that_has_waited_for_it(clock, cursor, go, reading):
+    clock.at_reading[reading] = lambda: setattr(clock, "now", clock.now + 12)
+    go(feed := Feed(CSV, cursor=cursor))
     assert feed.ids == [1, 12]
 
 

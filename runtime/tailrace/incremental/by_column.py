@@ -75,10 +75,11 @@ class ColumnReader(Reader):
             if len(found.fresh) or not version:
                 return len(found.fresh) / size.rows
             self._spent = mark, version, found.read.withheld
-        is_withholding = self._spent and self._spent[2]
-        if is_withholding and (self._is_settling() or self._writers.doubted(self._source.tails())):
-            return None
-        return 0
+        if not (self._spent and self._spent[2]):
+            return 0
+        is_waiting = self._is_settling() or self._writers.doubted(self._source.tails())
+        # The wait for a line may have ended since it was withheld, so that is asked last.
+        return None if is_waiting or not self._is_spent(mark, version) else 0
 
     def take(self, mark: Mark, size: Size | None, scratch: Path) -> Haul:
         # Wait a little, so that a file which has just been saved is taken whole.
@@ -113,7 +114,7 @@ class ColumnReader(Reader):
             folder = scratch / str(asked)
             narrowed = self._source.from_value(self._contract, self._column, floor, asked, folder)
             source, read = narrowed or self._source, Snapshot([])
-            if not (limit and has_files(source) and not source.files()):
+            if not has_files(source) or source.files():
                 read = snapshot(source, self._contract, self._writers, folder, salvaging=salvaging)
             values = self._typed(read.scans, mark.identity)
             if narrowed and asked:
