@@ -3,6 +3,7 @@
 import os
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import polars as pl
 import pytest
@@ -127,6 +128,65 @@ def test_columns_that_cannot_name_folders_are_refused(tmp_path, rows, columns, f
     with pytest.raises(PermanentError, match=fault):
         write({"plugin": "csv", "path": f"{tmp_path}/out/", "partition_by": columns}, rows)
     assert not any(tmp_path.iterdir())
+
+
+NEW_YEAR, PARIS = datetime(2026, 1, 1, tzinfo=UTC), ZoneInfo("Europe/Paris")
+
+
+@pytest.mark.parametrize(
+    ("plugin", "held", "other", "key", "more"),
+    [
+        ("csv", "2026-01-01T00:00:00Z", "2026-01-01T00:00:00+01:00", NEW_YEAR, {}),
+        ("csv", "2026-01-01 01:00", "2026-01-01 00:00", NEW_YEAR.astimezone(PARIS), {}),
+        ("csv", "1.5", "1.501", Decimal("1.50"), {}),
+        ("csv", '"1,5"', "15", 1.5, {"decimal": ","}),
+        ("csv", "007", "total", 7, {}),
+        ("csv", "yes", "no", True, {}),
+        ("csv", "2026-02-01", "02/01/2026", date(2026, 2, 1), {"date_format": "%d/%m/%Y"}),
+        ("csv", " a ", '" a "', "a", {}),
+        ("csv", "+44", "44", "+44", {}),
+        ("csv", "007", "7", "007", {}),
+        ("jsonl", '"2026-01-01T00:00:00Z"', "null", NEW_YEAR.astimezone(PARIS), {}),
+        ("jsonl", "1.5", '"1.51"', Decimal("1.50"), {}),
+        ("jsonl", "1", "1.00000000000000000001", Decimal("1.0"), {}),
+        ("jsonl", "2", "2.5", 2.0, {}),
+    ],
+)
+def test_merge_finds_a_key_however_the_file_spells_it(tmp_path, plugin, held, other, key, more):
+    line = "%s,%s\n" if plugin == "csv" else '{"id":%s,"name":"%s"}\n'
+    kept = "id,name\n" * (plugin == "csv") + line % (other, "kept")
+    (file := tmp_path / "people").write_text(kept + line % (held, "old"))
+    write({"plugin": plugin, "path": file, **mode_options("merge"), **more}, people(key))
+    assert file.read_text().startswith(kept)
+    assert len(file.read_text().removeprefix(kept).splitlines()) == 1
+    assert "old" not in file.read_text()
+
+
+@pytest.mark.parametrize(
+    ("held", "other", "value"),
+    [
+        (NEW_YEAR, NEW_YEAR.replace(hour=1), NEW_YEAR.astimezone(PARIS)),
+        (Decimal("1.500"), Decimal("1.501"), Decimal("1.5")),
+        (2, 3, 2.0),
+        ("7", "007", "7"),
+    ],
+)
+def test_a_partition_is_replaced_however_its_value_was_spelt(tmp_path, held, other, value):
+    options = {"plugin": "csv", "path": f"{tmp_path}/out/", "partition_by": ["id"]}
+    options["write_mode"] = "overwrite_partitions"
+    write(options, pl.DataFrame({"id": [held, other, None], "name": ["old", "kept", "null"]}))
+    write(options, people(value, name="new"))
+    names = [file.read_text().split()[1] for file in tmp_path.glob("out/*/*.csv")]
+    assert sorted(names) == ["kept", "new", "null"]
+
+
+def test_a_partition_keeps_a_moment_whose_offset_has_seconds(tmp_path):
+    class Dated(Data):
+        id: datetime
+
+    options = {"plugin": "parquet", "path": f"{tmp_path}/out/", "partition_by": ["id"]}
+    write(options, people(placeholder := datetime(1900, 1, 1, tzinfo=PARIS)))
+    assert read(options, Dated)[0].item() == placeholder
 
 
 def test_a_pattern_skips_the_lock_file_of_an_open_spreadsheet(tmp_path):

@@ -86,13 +86,15 @@ class Codec(msgspec.Struct, frozen=True):
         """Write a file for each partition, and return them by their `column=value/` folders."""
         import polars as pl
 
+        from tailrace.assets.spellings import as_text
+
         pieces: dict[str, list[Path]] = {}
         numbers = count()
 
         def place(piece: pl.io.partition.FileProviderArgs) -> Path:
-            # A cast would drop a time's fraction of a second.
-            keys = piece.partition_keys.with_columns(pl.col(pl.Time).dt.to_string("iso"))
-            folder = partition_path(keys.cast(pl.String).row(0, named=True))
+            keys = piece.partition_keys
+            texts = keys.select(as_text(pl.nth(at), kind) for at, kind in enumerate(keys.dtypes))
+            folder = partition_path(dict(zip(columns, texts.row(0), strict=True)))
             path = scratch / f"piece-{next(numbers)}"
             pieces.setdefault(folder, []).append(path)
             return path
@@ -132,18 +134,19 @@ class Codec(msgspec.Struct, frozen=True):
         location: str,
     ) -> None:
         """Write the held rows that no delivered key replaces, and then the delivered rows."""
-        from tailrace.assets.joining import joiner
+        from tailrace.assets.joining import Key, joiner
 
         scratch = file.parent
         delivery = self.align(delivery, held[0], (), scratch, location)
-        names = delivery.frame.collect_schema().names()
+        schema = delivery.frame.collect_schema()
+        located = [Key(name, schema.names().index(name), schema[name]) for name in keys]
         with joiner(self.format, scratch, location) as files:
             if order := delivery.order:
                 stored = self._values([*filter(files.columns, held)], order.contract, scratch)
                 rows = without_older(delivery.frame, stored, keys, order.column)
                 delivery = delivery._replace(frame=rows, file=None)
             self.write(delivery, scratch / "new")
-            files.join(held, scratch / "new", {key: names.index(key) for key in keys}, file)
+            files.join(held, scratch / "new", located, file)
 
     def _values(self, files: Sequence[Path], contract: Contract, scratch: Path) -> pl.LazyFrame:
         from tailrace.rows.verdicts import Verdicts

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal
 
-from tailrace.assets.base import Delivery, Sink
+from tailrace.assets.base import Delivery, Notation, Sink
 from tailrace.assets.codec import Codec
 from tailrace.assets.layout import Folder, partition_path, partition_values
 from tailrace.assets.local.disk import adopt
@@ -14,6 +14,7 @@ from tailrace.assets.writing import AssetOptions, check_keys, misfit, occupied, 
 from tailrace.errors import PermanentError
 
 _LONGEST_NAME = 255  # In bytes, on every common file system.
+_EXACT = Notation(exact=True)
 
 
 class FileOptions(AssetOptions, frozen=True, kw_only=True):
@@ -90,12 +91,21 @@ class FileSink(Sink):
     def part_name(self, folder: Folder, key: str) -> str:
         return next(folder.next_parts(key, self.codec.suffix))
 
-    def displaced(self, folder: Folder, parts: Iterable[str]) -> list[str]:
+    def displaced(self, delivery: Delivery, folder: Folder, parts: Iterable[str]) -> list[str]:
         """The folder's parts that these new ones take the place of."""
-        if self.write_mode == "overwrite_partitions":
-            partitions = {PurePosixPath(name).parent for name in parts}
-            return [name for name in folder.parts if PurePosixPath(name).parent in partitions]
-        return [] if self.options.needs_marker else folder.parts
+        if self.write_mode != "overwrite_partitions":
+            return [] if self.options.needs_marker else folder.parts
+        from tailrace.assets.spellings import respelt
+
+        # An earlier contract may have spelt a value in another zone, or with other digits.
+        schema = delivery.frame.collect_schema()
+        kinds = [schema[name] for name in self.options.partition_by]
+        held, new = (
+            respelt([(*partition_values(it).values(),) for it in names], kinds, _EXACT)
+            for names in (folder.parts, parts)
+        )
+        replaced = {*new}
+        return [name for name, it in zip(folder.parts, held, strict=True) if it in replaced]
 
     def _adopt_parts(self, delivery: Delivery, folder: Folder, scratch: Path) -> dict[str, Path]:
         """Link the files that workers wrote. Empty if the rows must be encoded here."""

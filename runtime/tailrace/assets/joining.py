@@ -6,24 +6,39 @@ Text is copied record by record and never converted, so no held cell can change 
 import csv
 import gzip
 import io
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, TypeVar, cast
 
 import msgspec
 import polars as pl
 
 from tailrace.assets.formats import Format
-from tailrace.assets.formats.base import open_bytes, unpacked
+from tailrace.assets.formats.base import Untyped, open_bytes, unpacked
 from tailrace.assets.formats.columnar import Parquet
+from tailrace.assets.formats.csv_reader import FORMULA
 from tailrace.assets.formats.delimited import Csv
 from tailrace.assets.formats.json import Json, JsonLines
+from tailrace.assets.spellings import Cells, respelt
 from tailrace.assets.writing import check_columns, check_schemas, combine, misfit
 
-Keys = dict[str, int]  # The position of each key column, by its name.
+_BATCH_RECORDS = 10_000
+_ESCAPED = re.compile(f"'{FORMULA}")
+_fields = msgspec.json.Decoder(dict[str, Any], float_hook=str).decode  # A float would round.
+
+
+class Key(NamedTuple):
+    name: str
+    position: int
+    kind: pl.DataType
+
+
+Keys = Sequence[Key]
+Record = TypeVar("Record")
 
 
 class Joiner(ABC):
@@ -52,6 +67,29 @@ class Joiner(ABC):
     def _written(self, rows: pl.LazyFrame) -> Path:
         self._kind.write(rows, sample := self._scratch / "sample")
         return sample
+
+    def _merged(
+        self,
+        held: Sequence[Path],
+        new: Path,
+        keys: Keys,
+        records: Callable[[Path], Iterator[Record]],
+        key_of: Callable[[Record], Cells],
+    ) -> Iterator[Record]:
+        """The records that `join` writes, from files of text."""
+        kinds, notation = [key.kind for key in keys], cast(Untyped, self._kind)._notation()
+
+        def keyed(file: Path) -> Iterator[tuple[Record, Cells]]:
+            rest = records(file)
+            while batch := [*islice(rest, _BATCH_RECORDS)]:
+                yield from zip(batch, respelt([*map(key_of, batch)], kinds, notation), strict=True)
+
+        replaced = {key for _, key in keyed(new)} if keys else set()
+        for file in held:
+            yield from (
+                (it for it, key in keyed(file) if key not in replaced) if keys else records(file)
+            )
+        yield from records(new)
 
 
 @contextmanager
@@ -82,7 +120,8 @@ class _Columnar(Joiner):
         return self._order(old.names(), new.names())
 
     def join(self, held: Sequence[Path], new: Path, keys: Keys, joined: Path) -> None:
-        self._kind.write(combine(list(map(self._scan, held)), self._scan(new), [*keys]), joined)
+        names = [key.name for key in keys]
+        self._kind.write(combine(list(map(self._scan, held)), self._scan(new), names), joined)
 
     def _scan(self, file: Path) -> pl.LazyFrame:
         scan = pl.scan_parquet if isinstance(self._kind, Parquet) else pl.scan_ipc
@@ -92,7 +131,7 @@ class _Columnar(Joiner):
 class _Delimited(Joiner):
     def __init__(self, kind: Csv, scratch: Path, location: str) -> None:
         super().__init__(kind, scratch, location)
-        self._has_header = kind.header
+        self._has_header, self._trims, self._escapes = kind.header, kind.trim, kind.escape_formulas
         self._separator = kind.separator or kind._separators[0]
         self._encoding = kind.encoding or "utf-8"
         csv.field_size_limit(2**31 - 1)  # The default is below the size of cells that we write.
@@ -105,21 +144,25 @@ class _Delimited(Joiner):
         return []
 
     def join(self, held: Sequence[Path], new: Path, keys: Keys, joined: Path) -> None:
-        def key_of(cells: list[str]) -> tuple[str, ...]:
-            return tuple(cell for at in keys.values() for cell in cells[at : at + 1])
+        def key_of(record: tuple[str, list[str]]) -> Cells:
+            return tuple([self._as_read(*record, key.position) for key in keys])
 
         def body(file: Path) -> Iterator[tuple[str, list[str]]]:
             return islice(self._records(file), self._has_header, None)
 
-        replaced = {key_of(cells) for _, cells in body(new)} if keys else set()
         with io.TextIOWrapper(_create(joined), self._encoding, newline="") as out:
             first = next(file for file in (*held, new) if file is new or self.columns(file))
             out.writelines(text for text, _ in islice(self._records(first), self._has_header))
-            for file in held:
-                out.writelines(
-                    text for text, cells in body(file) if not keys or key_of(cells) not in replaced
-                )
-            out.writelines(text for text, _ in body(new))
+            out.writelines(text for text, _ in self._merged(held, new, keys, body, key_of))
+
+    def _as_read(self, record: str, cells: list[str], position: int) -> str | None:
+        if position >= len(cells):
+            return None
+        cell = cells[position]
+        if self._trims and cell != cell.strip():
+            is_quoted = '"' + cell.replace('"', '""') + '"' in record
+            cell = cell if is_quoted else cell.strip()
+        return cell[1:] if self._escapes and _ESCAPED.match(cell) else cell
 
     def _records(self, file: Path) -> Iterator[tuple[str, list[str]]]:
         """Each record's own text, and its cells."""
@@ -146,13 +189,11 @@ class _JsonLines(Joiner):
             out.writelines(record + b"\n" for record in self._joined(held, new, keys))
 
     def _joined(self, held: Sequence[Path], new: Path, keys: Keys) -> Iterator[bytes]:
-        def key_of(record: bytes) -> bytes:
-            return msgspec.json.encode(list(map(_fields(record).get, keys)))
+        def key_of(record: bytes) -> Cells:
+            fields = _fields(record)
+            return tuple([_text(fields.get(key.name)) for key in keys])
 
-        replaced = set(map(key_of, self._records(new))) if keys else set()
-        for file in held:
-            yield from (r for r in self._records(file) if not keys or key_of(r) not in replaced)
-        yield from self._records(new)
+        return self._merged(held, new, keys, self._records, key_of)
 
     def _records(self, file: Path) -> Iterator[bytes]:
         with open_bytes(file) as content:
@@ -186,8 +227,8 @@ class _JsonArray(_JsonLines):
         return objects, value
 
 
-def _fields(record: bytes) -> dict[str, Any]:
-    return msgspec.json.decode(record, type=dict[str, Any])
+def _text(value: object) -> str | None:
+    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 def _create(file: Path) -> IO[bytes]:

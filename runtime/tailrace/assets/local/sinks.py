@@ -83,13 +83,15 @@ class LocalFolderSink(FileSink):
             parts = self.encode_parts(delivery, folder, target.joinpath, workspace.staging)
             for staged in parts.values():
                 flush(staged)
-            yield Ready(partial(self._publish, workspace, folder, parts))
+            replaced = self.displaced(delivery, folder, parts)
+            yield Ready(partial(self._publish, workspace, folder, parts, replaced))
 
-    def _publish(self, workspace: Workspace, folder: Folder, parts: dict[str, Path]) -> None:
+    def _publish(
+        self, workspace: Workspace, folder: Folder, parts: dict[str, Path], replaced: list[str]
+    ) -> None:
         if not parts:
             return
         target = workspace.target
-        replaced = self.displaced(folder, parts)
         if self.write_mode == "merge" and len(replaced) > 1:
             workspace.write_receipts(folder.delivered)  # The names that prove these are going.
         names = [*replaced, *parts]

@@ -120,7 +120,7 @@ class S3FolderSink(S3Sink):
                 return bucket.download(prefix + part, scratch / "held")
 
             parts = self.encode_parts(delivery, folder, fetch, scratch)
-            stale = [*earlier, *self.displaced(folder, parts)]
+            stale = [*earlier, *self.displaced(delivery, folder, parts)]
             completions = [
                 uploads.enter_context(bucket.stage(file, prefix + name, {}, {}))
                 for name, file in parts.items()
