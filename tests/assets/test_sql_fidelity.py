@@ -9,11 +9,13 @@ import pytest
 
 from assets.helpers import Person, people, read, write
 from assets.test_sql import rows, run, table
-from tailrace.errors import PermanentError
+from tailrace.errors import ConfigurationError, PermanentError
+from tailrace_contracts import Data
 
 MOMENT = datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC)
 NAIVE, FRACTION = MOMENT.replace(tzinfo=None), timedelta(microseconds=600_000)
 PARIS = ZoneInfo("Europe/Paris")
+PLACEHOLDER = datetime(1900, 1, 1, tzinfo=PARIS)  # Its offset is +00:09:21.
 CLOCKS_GO_BACK = [datetime(2026, 10, 25, hour, 30, tzinfo=UTC) for hour in (0, 1)]
 
 
@@ -207,3 +209,101 @@ def test_merge_does_not_guess_which_row_has_a_key(sqlite_url, held, fault):
     run(sqlite_url, f"INSERT INTO people (id) VALUES {held}")
     with pytest.raises(PermanentError, match=fault):
         write(table(sqlite_url, "merge"), people(MOMENT))
+
+
+def test_a_dot_in_a_name_is_not_taken_for_a_schema_nor_passed_in_silence(database_url):
+    options = table(database_url, name="sales.orders")
+    for use in (lambda: write(options, people(1)), lambda: read(options, Person)):
+        with pytest.raises(ConfigurationError, match="'schema' as 'sales' and 'table' as 'orders'"):
+            use()
+    options["schema"] = "main" if database_url.startswith("sqlite") else "public"
+    write(options, people(1))
+    assert run(database_url, 'SELECT id FROM "sales.orders"') == [(1,)]
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize("mode", ["append", "merge"])
+@pytest.mark.parametrize(
+    ("declared", "value", "stored"),
+    [
+        ("integer", 2.0, 2),
+        ("bigint", 1e16, 10**16),
+        ("integer", Decimal("20.00"), 20),
+        ("smallint", True, 1),
+        ("integer[]", [2.0, None], [2, None]),
+        ("timestamptz", PLACEHOLDER, PLACEHOLDER),
+        ("timestamptz[]", [PLACEHOLDER], [PLACEHOLDER]),
+        ("timestamp", PLACEHOLDER, datetime(1900, 1, 1)),
+        ("text", PLACEHOLDER, "1899-12-31T23:50:39.000000+0000"),
+        ("jsonb", [{"at": PLACEHOLDER}], [{"at": "1899-12-31T23:50:39+00:00"}]),
+    ],
+)
+def test_postgresql_takes_each_value_that_it_can_keep(
+    postgresql_url, declared, value, stored, mode
+):
+    run(postgresql_url, f"CREATE TABLE people (id integer, cell {declared})")
+    frame = pl.DataFrame({"id": [1], "cell": [value]})
+    if declared == "jsonb":
+        frame = frame.cast({"cell": pl.List(pl.Struct({"at": pl.Datetime("us", PARIS)}))})
+    write(table(postgresql_url, mode), frame)
+    assert run(postgresql_url, "SELECT cell FROM people") == [(stored,)]
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize(
+    ("declared", "value"),
+    [("character varying(3)", "abcd"), ("integer", 2.5), ("integer", Decimal("2.50"))],
+)
+def test_a_value_that_does_not_fit_is_told_the_type_and_not_quoted(postgresql_url, declared, value):
+    run(postgresql_url, f"CREATE TABLE people (id integer, name {declared})")
+    with pytest.raises(PermanentError) as caught:
+        write(table(postgresql_url, "append"), people(1, name=value))
+    assert f"line 1, column name, which is {declared}. Change" in str(caught.value)
+    assert str(value) not in str(caught.value)
+
+
+@pytest.mark.servers
+def test_money_and_arrays_of_an_enum_come_back_as_they_were_written(postgresql_url):
+    class Sale(Data):
+        price: Decimal
+        tips: list[Decimal]
+        moods: list[str]
+
+    run(postgresql_url, "CREATE TYPE mood AS ENUM ('glad')")
+    run(postgresql_url, "CREATE TABLE people (price money, tips money[], moods mood[])")
+    sale = {"price": Decimal("-1234.50"), "tips": [Decimal("1000.25")], "moods": ["glad"]}
+    write(table(postgresql_url), pl.DataFrame([sale]))
+    assert read(table(postgresql_url), Sale)[0].to_dicts() == [sale]
+
+
+@pytest.mark.servers
+def test_merge_takes_a_key_that_the_table_would_generate(postgresql_url):
+    run(postgresql_url, "CREATE TABLE people (id int GENERATED ALWAYS AS IDENTITY, name text)")
+    run(postgresql_url, "INSERT INTO people (name) VALUES ('old')")
+    write(table(postgresql_url, "merge"), people(1, 7))
+    assert rows(postgresql_url) == [(1, "x"), (7, "x")]
+    with pytest.raises(PermanentError, match="Leave it out of the contract"):
+        write(table(postgresql_url, "merge") | {"keys": ["name"]}, people(2))
+
+
+@pytest.mark.servers
+def test_a_view_is_refused_with_the_mode_that_it_takes(postgresql_url):
+    run(postgresql_url, "CREATE TABLE people (id int, name text); CREATE VIEW v AS TABLE people")
+    with pytest.raises(PermanentError, match="takes write_mode 'merge'"):
+        write(table(postgresql_url, "append", "v"), people(1))
+    write(table(postgresql_url, "merge", "v"), people(1))
+    assert rows(postgresql_url) == [(1, "x")]
+
+
+@pytest.mark.parametrize("index", ["", "PRIMARY KEY"])
+def test_keys_that_are_one_to_the_table_are_not_merged_as_two(database_url, index):
+    is_sqlite = database_url.startswith("sqlite")
+    if not is_sqlite:
+        run(database_url, "CREATE EXTENSION citext")
+    declared = "text COLLATE NOCASE" if is_sqlite else "citext"
+    run(database_url, f"CREATE TABLE people (id {declared} {index}, name text)")
+    with pytest.raises(PermanentError, match=r"in 1 of the rows the key .* one spelling"):
+        write(table(database_url, "merge"), people("ax", "AX", "b"))
+    write(table(database_url, "merge"), people("ax", "b"))
+    write(table(database_url, "merge"), people("AX", name="new"))
+    assert rows(database_url) == [("ax", "new"), ("b", "x")]

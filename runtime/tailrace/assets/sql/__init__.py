@@ -68,6 +68,13 @@ def _parse(given: Mapping[str, object], where: str) -> tuple[SqlOptions, Databas
         check_parameters(options.part, where)
     if options.query and options.schema:
         raise ConfigurationError(f"{where}: 'schema' is for a 'table'. Name it in the query.")
+    if options.table and "." in options.table and not options.schema:
+        schema, _, table = options.table.rpartition(".")
+        raise ConfigurationError(
+            f"{where}: 'table' is a name alone. Give 'schema' as {schema!r} and 'table' as "
+            f"{table!r}. If the dot is part of the name, give its 'schema' too: by default that "
+            "is 'public' in PostgreSQL and 'main' in SQLite."
+        )
     database = Database(options.url, Path.cwd())
     database.check_url(where)
     return options, database

@@ -63,8 +63,20 @@ def nested_as_json(rows: pl.LazyFrame) -> pl.LazyFrame:
 
     from tailrace.rows.dtypes import json_of
 
-    nested = [name for name, kind in rows.collect_schema().items() if kind.is_nested()]
-    return rows.with_columns(json_of(pl.col(name)).alias(name) for name in nested)
+    def in_utc(kind: Any) -> Any:
+        """An old moment may have seconds in its offset, which polars would leave out."""
+        if isinstance(kind, pl.List):
+            return pl.List(in_utc(kind.inner))
+        if isinstance(kind, pl.Struct):
+            return pl.Struct({field.name: in_utc(field.dtype) for field in kind.fields})
+        is_zoned = isinstance(kind, pl.Datetime) and kind.time_zone
+        return pl.Datetime(kind.time_unit, "UTC") if is_zoned else kind
+
+    return rows.with_columns(
+        json_of(pl.col(name).cast(in_utc(kind))).alias(name)
+        for name, kind in rows.collect_schema().items()
+        if kind.is_nested()
+    )
 
 
 class Table(NamedTuple):
@@ -84,6 +96,7 @@ class Transaction(ABC):
     """It rolls back unless `commit` is called."""
 
     parameter: ClassVar[str]  # What a statement writes before a parameter's number.
+    overriding: ClassVar[str] = ""  # What lets an INSERT give values that the table would generate.
 
     @abstractmethod
     def execute(self, statement: str, *values: object) -> list[Any]: ...

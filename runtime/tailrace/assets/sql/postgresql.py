@@ -6,11 +6,11 @@ type an existing column has, where the binary format would demand an exact match
 
 import re
 import selectors
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import polars as pl
@@ -19,7 +19,7 @@ import psycopg
 from psycopg import pq, sql
 from psycopg.abc import Buffer
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.errors import InsufficientPrivilege, error_from_result
+from psycopg.errors import error_from_result
 
 from tailrace.assets.sql.database import (
     Query,
@@ -33,7 +33,7 @@ from tailrace.assets.sql.database import (
     quote,
     refuse_repeated,
 )
-from tailrace.assets.sql.postgresql_trials import BASE_TYPES, BaseType, trial_of
+from tailrace.assets.sql.postgresql_trials import BASE_TYPES, BaseType, as_sent, trial_of
 from tailrace.assets.sql.source import TOKEN
 from tailrace.errors import PermanentError, TransientError
 from tailrace_contracts import Contract
@@ -55,6 +55,13 @@ _COLUMN_TYPES: dict[type[pl.DataType], str] = {
     pl.Int128: "numeric",
 }
 _REFUSED_AT_THE_DOOR = re.compile("authentication failed|no password|does not exist|pg_hba")
+_REMEDIES = {  # By an error's SQLSTATE, for a load.
+    "42501": "A load also reads and inserts into the table tailrace_loads, and creates either "
+    "table if it is missing. Grant its role those rights.",
+    "42809": "Load the table that it is made from. A view that can be updated also takes "
+    "write_mode 'merge'.",
+    "428C9": "The table generates that column. Leave it out of the contract.",
+}
 
 
 @contextmanager
@@ -78,23 +85,32 @@ def begin(url: str, location: str, *, write: bool) -> Iterator[Transaction]:
 def _translate(error: psycopg.Error, action: str, *, write: bool) -> Exception:
     state = error.sqlstate or ""
     fault = error.diag.message_primary or str(error).partition("\n")[0]
-    if state.startswith("22"):  # These messages quote the cell, so name only its place.
-        place = re.search(r"line \d+, column [^:]+", error.diag.context or "")
-        fault = f"a value does not fit its type ({type(error).__name__})"
-        return PermanentError(f"{action}: {fault}{f' at {place[0]}' if place else ''}.")
-    if isinstance(error, InsufficientPrivilege) and write:
-        return PermanentError(
-            f"{action}: {fault}. A load also reads and inserts into the table tailrace_loads, and "
-            "creates either table if it is missing. Grant its role those rights."
-        )
+    if state.startswith("22"):
+        return _misfit(error, action, {})
+    if write and state in _REMEDIES:
+        return PermanentError(f"{action}: {fault}. {_REMEDIES[state]}")
     if not isinstance(error, psycopg.OperationalError) or _REFUSED_AT_THE_DOOR.search(fault):
         return PermanentError(f"{action}: {fault}.")
     is_network = not state or state.startswith(("08", "57P"))
     return (ConnectionError if is_network else TransientError)(f"{action}: {fault}.")
 
 
+def _misfit(error: psycopg.Error, action: str, types: Mapping[str, str]) -> PermanentError:
+    """The server's message quotes the cell, so this names only its place."""
+    message = f"{action}: a value does not fit its type ({type(error).__name__})"
+    if place := re.search(r"line \d+, column ([^:]+)", error.diag.context or ""):
+        message += f" at {place[0]}"
+        if place[1] in types:
+            message += (
+                f", which is {types[place[1]]}. Change the column's type, or have the contract "
+                "reject such values"
+            )
+    return PermanentError(f"{message}.")
+
+
 class PostgresqlTransaction(Transaction):
     parameter = "$"
+    overriding = "OVERRIDING SYSTEM VALUE"  # As COPY does.
 
     def __init__(self, connection: psycopg.Connection[Any], location: str) -> None:
         self._connection = connection
@@ -129,15 +145,14 @@ class PostgresqlTransaction(Transaction):
 
     def lossy_column(self, table: Table, rows: pl.LazyFrame) -> str | None:
         schema = rows.collect_schema()
-        for name, *declared in self.execute(BASE_TYPES, str(table)):
-            target = BaseType(*declared)
+        for name, target in self._base_types(table).items():
             if name not in schema or target.name == self.column_type(schema[name]):
                 continue
             if trial := trial_of(rows.select(pl.col(name).alias("value")), target):
                 for batch in trial.values.collect_batches(chunk_size=batch_rows(10)):
                     values = msgspec.json.encode(batch.to_series().unique().to_list()).decode()
                     if self.execute(trial.query, values):
-                        return str(name)
+                        return name
         return None
 
     def change(self, verb: str, table: Table, rest: str) -> int:
@@ -159,29 +174,35 @@ class PostgresqlTransaction(Transaction):
         return [name for (name,) in rows]
 
     def copy_in(self, table: Table, rows: pl.LazyFrame) -> None:
-        columns = rows.collect_schema().names()
+        schema = rows.collect_schema()
+        columns = schema.names()
         for name in (table.name, *columns):
             if len(name.encode()) > _LONGEST_NAME:
                 raise PermanentError(
                     f"Cannot write {self._location}: the name {name!r} is longer than "
                     f"PostgreSQL's limit of {_LONGEST_NAME} bytes. Shorten it."
                 )
-        arrays = [name for name, kind in self._types(table).items() if kind.endswith("[]")]
-        lists = rows.select(cs.list()).collect_schema()
-        rows = rows.with_columns(_array_literal(name) for name in arrays if name in lists)
+        types, targets = self._types(table), self._base_types(table)
+        rows = rows.with_columns(
+            _cells(pl.nth(at), kind, targets[name]).alias(name)
+            for at, (name, kind) in enumerate(schema.items())
+        )
         rows = nested_as_json(rows).with_columns(
             ("\\x" + cs.binary().as_expr().bin.encode("hex")).name.keep(),
             cs.duration().dt.to_string("iso"),
         )
         statement = f"COPY {table} ({listed(columns)}) FROM STDIN (FORMAT csv)"
         cursor, sent = self._connection.cursor(), 0
-        with cursor.copy(statement) as copy:
-            for batch in rows.collect_batches(chunk_size=batch_rows(len(columns))):
-                sent += len(batch)
-                text = BytesIO()
-                # Unquoted, a line of just \. would end the data, and drop the rows after it.
-                batch.write_csv(text, include_header=False, quote_style="non_numeric")
-                copy.write(text.getbuffer())
+        try:
+            with cursor.copy(statement) as copy:
+                for batch in rows.collect_batches(chunk_size=batch_rows(len(columns))):
+                    sent += len(batch)
+                    text = BytesIO()
+                    # Unquoted, a line of just \. would end the data, and drop the rows after it.
+                    batch.write_csv(text, include_header=False, quote_style="non_numeric")
+                    copy.write(text.getbuffer())
+        except psycopg.DataError as error:
+            raise _misfit(error, f"Cannot write {self._location}", types) from None
         if cursor.rowcount < sent:
             raise dropped_rows(self._location)
 
@@ -189,7 +210,11 @@ class PostgresqlTransaction(Transaction):
         source = f"(\n{self._fill(query)}\n) AS query"
         described = self._connection.execute(f"SELECT * FROM {source} LIMIT 0").description or []
         refuse_repeated([column.name for column in described], self._location)
-        selected = ", ".join(map(self._selected, described))
+        codes = [column.type_code for column in described]
+        arrays = self.execute(
+            "SELECT oid FROM pg_type WHERE oid = ANY($1::oid[]) AND typcategory = 'A'", codes
+        )
+        selected = ", ".join(self._selected(it, (it.type_code,) in arrays) for it in described)
         file = scratch / "rows.csv"
         statement = f"COPY (SELECT {selected} FROM {source}) TO STDOUT (FORMAT csv, HEADER)"
         with self._connection.cursor().copy(statement), file.open("wb", _SPOOL_BYTES) as spool:
@@ -208,6 +233,9 @@ class PostgresqlTransaction(Transaction):
         )
         return dict(rows)
 
+    def _base_types(self, table: Table) -> dict[str, BaseType]:
+        return {name: BaseType(*rest) for name, *rest in self.execute(BASE_TYPES, str(table))}
+
     def _fill(self, query: Query) -> str:
         """COPY takes no parameters, so the driver quotes them, as it does for any COPY."""
 
@@ -218,10 +246,12 @@ class PostgresqlTransaction(Transaction):
 
         return TOKEN.sub(value, query.text).strip().rstrip(";")
 
-    def _selected(self, column: psycopg.Column) -> str:
+    def _selected(self, column: psycopg.Column, is_array: bool) -> str:
         name = quote(column.name)
         kind = self._connection.adapters.types.get(column.type_code)
-        if kind and kind.array_oid == column.type_code:
+        if kind and kind.name == "money":  # Without its currency sign.
+            name += "::numeric[]" if is_array else "::numeric"
+        if is_array:
             return f"to_json({name})"
         if kind and kind.name == "bpchar":
             return f"{name}::text"  # Without the spaces that pad it.
@@ -251,10 +281,12 @@ def _copied_rows(connection: pq.abc.PGconn) -> Iterator[Buffer]:
             raise error_from_result(result)
 
 
-def _array_literal(name: str) -> pl.Expr:
-    escaped = pl.element().cast(pl.String).str.replace_all(r'(["\\])', r"\$1")
-    items = pl.col(name).list.eval(('"' + escaped + '"').fill_null("NULL"))
-    return ("{" + items.list.join(",") + "}").alias(name)
+def _cells(column: pl.Expr, kind: pl.DataType, target: BaseType) -> pl.Expr:
+    if not (target.is_array and isinstance(kind, pl.List)):
+        return as_sent(column, kind, target)
+    item = as_sent(pl.element(), cast(pl.DataType, kind.inner), target)
+    escaped = item.cast(pl.String).str.replace_all(r'(["\\])', r"\$1")
+    return "{" + column.list.eval(('"' + escaped + '"').fill_null("NULL")).list.join(",") + "}"
 
 
 def _typed(column: psycopg.Column) -> pl.Expr:

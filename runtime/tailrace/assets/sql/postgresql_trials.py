@@ -1,6 +1,7 @@
 """Finds the values that a column of PostgreSQL would round or cut, by having the server try them.
 
-It tries only those that are in doubt, so a load into fitting types sends nothing twice.
+It tries only those that are in doubt, so a load into fitting types sends nothing twice. A trial
+and a load spell a value alike.
 """
 
 import re
@@ -8,6 +9,8 @@ from typing import NamedTuple
 
 import polars as pl
 from psycopg import sql
+
+from tailrace.rows import moments
 
 # What each column of a table is made of, through any domains and arrays.
 BASE_TYPES = """
@@ -24,7 +27,8 @@ FROM layers JOIN pg_type ON oid = type WHERE typtype <> 'd' AND typcategory <> '
 """
 
 _VALUE = pl.col("value")
-_EXACT = ("smallint", "integer", "bigint", "numeric")  # They keep a number or refuse it.
+_INTEGERS = ("smallint", "integer", "bigint")
+_EXACT = (*_INTEGERS, "numeric")  # They keep a number or refuse it.
 _MICROSECONDS = ("time without time zone", "interval")
 
 
@@ -39,6 +43,20 @@ class Trial(NamedTuple):
     query: str  # Takes some as a JSON array, and finds a row if one would change.
 
 
+def as_sent(value: pl.Expr, kind: pl.DataType, target: BaseType) -> pl.Expr:
+    """In a form that the server reads as the same value, where polars' own text would not be."""
+    if isinstance(kind, pl.Datetime) and kind.time_zone:
+        if target.category == "D":  # The server takes an offset that has seconds.
+            return value.dt.to_string("%FT%T%.6f%::z")
+        return moments.spelt(value, "%FT%T%.6f%z")
+    if kind == pl.Boolean and target.category == "N":
+        return value.cast(pl.Int8)
+    if (kind.is_float() or kind.is_decimal()) and target.name in _INTEGERS:
+        whole = value.cast(pl.Int64, strict=False)
+        return pl.when(whole == value).then(whole.cast(pl.String)).otherwise(value.cast(pl.String))
+    return value
+
+
 def trial_of(column: pl.LazyFrame, target: BaseType) -> Trial | None:
     """None if no value of the column, which is named `value`, is in doubt."""
     kind = column.collect_schema()["value"]
@@ -47,7 +65,8 @@ def trial_of(column: pl.LazyFrame, target: BaseType) -> Trial | None:
         return trial_of(items, target._replace(is_array=False))
     if target.is_array or not (changes := _changes(kind, target)):
         return None
-    text = _VALUE.dt.to_string("iso") if kind.is_temporal() else _VALUE.cast(pl.String)
+    is_clock = kind in (pl.Time, pl.Duration)
+    text = _VALUE.dt.to_string("iso") if is_clock else as_sent(_VALUE, kind, target).cast(pl.String)
     values = column.filter(_is_in_doubt(kind, target)).select(text)
     return Trial(values, f"SELECT 1 FROM json_array_elements_text($1) WHERE {changes} LIMIT 1")
 

@@ -198,6 +198,7 @@ class SqlSink(Sink):
         """An update and an insert: unlike ON CONFLICT, they need no unique index on the keys."""
         table, keys, columns = self._table, self._options.keys, rows.collect_schema().names()
         self._copy_aside(transaction, rows, keys)
+        self._refuse_alike_keys(transaction, rows.collect_schema())
         same_key = " AND ".join(f"held.{key} = fresh.{key}" for key in map(quote, keys))
         if order:
             self._drop_older(transaction, same_key, order.column, rows.collect_schema())
@@ -211,7 +212,7 @@ class SqlSink(Sink):
             changes = ", ".join(f"{column} = fresh.{column}" for column in others)
             update = f"AS held SET {changes} FROM {_INCOMING} AS fresh WHERE {same_key}"
             written += transaction.change("UPDATE", table, update)
-        insert = f"({listed(columns)}) {missing(same_key)}"
+        insert = f"({listed(columns)}) {transaction.overriding} {missing(same_key)}"
         written += transaction.change("INSERT INTO", table, insert)
 
         # A count that is off proves nothing: a trigger may skip the updates that change nothing.
@@ -220,6 +221,26 @@ class SqlSink(Sink):
         # With LIMIT, PostgreSQL would expect an early find, and choose a quadratic loop.
         if transaction.execute(f"SELECT count(*) FROM ({missing(same_row)}) AS lost") != [(0,)]:
             raise dropped_rows(self.location)
+
+    def _refuse_alike_keys(self, transaction: Transaction, schema: pl.Schema) -> None:
+        """Texts that differ may be one key to the table."""
+        keys = self._options.keys
+        if all(schema[key].is_numeric() or schema[key].is_temporal() for key in keys):
+            return
+        # A union compares as its first part does. In SQLite, the copy has lost its collations.
+        distinct = (
+            f"SELECT {listed(keys)} FROM {self._table} WHERE FALSE "
+            f"UNION SELECT {listed(keys)} FROM {_INCOMING}"
+        )
+        ((repeats,),) = transaction.execute(
+            f"SELECT (SELECT count(*) FROM {_INCOMING}) - count(*) FROM ({distinct}) AS distinctive"
+        )
+        if repeats:
+            raise PermanentError(
+                f"Cannot merge into {self.location}: in {repeats:,} of the rows the key "
+                f"({', '.join(keys)}) repeats another as the table compares them, such as without "
+                "regard to case. Give each key one spelling in a step."
+            )
 
     def _drop_older(
         self, transaction: Transaction, same_key: str, column: str, schema: pl.Schema
