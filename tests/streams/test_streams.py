@@ -140,6 +140,17 @@ def test_a_batch_of_nothing_but_bad_rows_does_not_block_the_stream():
     assert (feed.ids, len(feed.bad.records)) == ([1], 4)
 
 
+def test_an_iterator_may_yield_one_record_again_and_again():
+    async def records():
+        record = Order(**order(1))
+        for record.id in (1, 2, 3):
+            yield record
+
+    feed = Feed(iterating(records))
+    feed.stream()
+    assert feed.ids == [1, 2, 3]
+
+
 def test_a_batch_that_fails_ends_the_stream_and_is_finished_by_the_next_start():
     feed, contexts = told(FOLDER, cursor=FILES)
     drop("a", 1)

@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tailrace.assets.base import Source, Subscription
+from tailrace.copies import as_it_is_now
 from tailrace.errors import ConfigurationError, PermanentError, with_article
 from tailrace.incremental.marks import Mark
 from tailrace.incremental.readers import Haul, Reader, Size
@@ -160,8 +161,7 @@ class _IteratorReader(Reader):
                 if record is self:
                     return
                 with self._lock:
-                    # A copy, since an iterator may fill one dict again and again.
-                    self._buffer.append(record.copy() if type(record) is dict else record)
+                    self._buffer.append(as_it_is_now(record))
                     is_full = len(self._buffer) >= 2 * self._capacity
                     room = self._room = Future() if is_full else None
                 if room:
