@@ -433,8 +433,10 @@ def test_a_value_that_is_spelt_like_a_null_is_not_written(bench):
 def test_an_offset_with_seconds_moves_no_instant(bench, plugin):
     class Visit(Data):
         at: Annotated[datetime, Zone("Europe/Paris")]
+        again: list[Annotated[datetime, Zone("Europe/Paris")]]
 
-    frame = bench.read("at\n1900-01-01 00:00\n2026-07-01 12:00\n", Visit).valid
+    times = ["1900-01-01 00:00", "2026-07-01 12:00"]
+    frame = bench.check([{"at": at, "again": times} for at in times], Visit).valid
     written = bench.write(frame, plugin)
     assert bench.read(written, Visit, plugin).valid.equals(frame)
     assert "2026-07-01T12:00:00+02:00" in written.read_text()

@@ -1,5 +1,7 @@
 """The polars type of each shape."""
 
+from typing import Any
+
 import polars as pl
 
 from tailrace_contracts import Contract, Shape
@@ -32,6 +34,16 @@ def dtype_of(shape: Shape, *, as_text: bool = False) -> pl.DataType:
     if shape.kind == "datetime":
         return pl.Datetime("us", shape.zone)
     return _PLAIN[shape.kind]
+
+
+def in_utc(kind: Any) -> Any:
+    """The type with UTC for each zone in it. polars writes no seconds of an old moment's offset."""
+    if isinstance(kind, pl.List):
+        return pl.List(in_utc(kind.inner))
+    if isinstance(kind, pl.Struct):
+        return pl.Struct({field.name: in_utc(field.dtype) for field in kind.fields})
+    is_zoned = isinstance(kind, pl.Datetime) and kind.time_zone
+    return pl.Datetime(kind.time_unit, "UTC") if is_zoned else kind
 
 
 def literal(value: object, shape: Shape) -> pl.Expr:

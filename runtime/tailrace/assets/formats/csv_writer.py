@@ -10,7 +10,7 @@ import polars.selectors as cs
 from tailrace.assets.base import Notation
 from tailrace.assets.formats.csv_reader import FORMULA
 from tailrace.rows import moments
-from tailrace.rows.dtypes import json_of
+from tailrace.rows.dtypes import in_utc, json_of
 from tailrace.rows.reading import is_text
 from tailrace_contracts import ContractError
 
@@ -60,7 +60,7 @@ def refuse_lookalikes(frame: pl.LazyFrame, null: str) -> None:
 def _special(value: pl.Expr, dtype: pl.DataType, notation: Notation) -> pl.Expr | None:
     """The text of a value that polars would not write as it should be."""
     if dtype.is_nested():
-        return json_of(value)
+        return json_of(value.cast(in_utc(dtype)))
     if notation.decimal == "," and (dtype.is_float() or dtype.is_decimal()):
         return value.cast(pl.String).str.replace(".", ",", literal=True)
     if dtype == pl.Date and notation.date_format:

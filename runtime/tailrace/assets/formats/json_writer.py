@@ -9,6 +9,7 @@ import polars as pl
 import polars.selectors as cs
 
 from tailrace.rows import moments
+from tailrace.rows.dtypes import in_utc
 from tailrace_contracts import ContractError
 
 
@@ -26,7 +27,8 @@ def write_array(frame: pl.LazyFrame, file: IO[bytes], under: str | None) -> None
 
 def _blocks(frame: pl.LazyFrame) -> Iterator[bytes]:
     zoned = moments.spelt(cs.datetime(time_zone="*"), f"{moments.ISO}%:z")
-    for batch in frame.with_columns(zoned).collect_batches():
+    nested = {name: in_utc(it) for name, it in frame.collect_schema().items() if it.is_nested()}
+    for batch in frame.cast(pl.Schema(nested)).with_columns(zoned).collect_batches():
         for column in batch:
             # polars would write a null in its place.
             if not _is_finite(column):

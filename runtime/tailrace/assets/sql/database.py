@@ -61,16 +61,7 @@ def refuse_repeated(columns: Sequence[str], location: str) -> None:
 def nested_as_json(rows: pl.LazyFrame) -> pl.LazyFrame:
     import polars as pl
 
-    from tailrace.rows.dtypes import json_of
-
-    def in_utc(kind: Any) -> Any:
-        """An old moment may have seconds in its offset, which polars would leave out."""
-        if isinstance(kind, pl.List):
-            return pl.List(in_utc(kind.inner))
-        if isinstance(kind, pl.Struct):
-            return pl.Struct({field.name: in_utc(field.dtype) for field in kind.fields})
-        is_zoned = isinstance(kind, pl.Datetime) and kind.time_zone
-        return pl.Datetime(kind.time_unit, "UTC") if is_zoned else kind
+    from tailrace.rows.dtypes import in_utc, json_of
 
     return rows.with_columns(
         json_of(pl.col(name).cast(in_utc(kind))).alias(name)
