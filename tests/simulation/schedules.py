@@ -168,10 +168,8 @@ class Simulation:
             if task.result and task.step_id not in spoilt:
                 assert result.state.tasks[key].result == task.result, "a cancel discards no work"
         hooks = self.runtime.plan(self.program.target).graph.pipeline.hooks
-        # An earlier cancel, with code that has no hooks, may have died after their turn.
-        went_by = not replay(before).root.step.hooks and any(
-            it.type == "teardown_started" and it.step_id is None for it in before
-        )
+        # An earlier cancel, with code that has no hooks, may have ended every step before it died.
+        went_by = not replay(before).root.step.hooks and not any(it.step_id for it in added)
         if has_own_code and result.status == "cancelled" and "on_cancel" in hooks and not went_by:
             assert any(it.hook == "on_cancel" for it in result.events), "on_cancel is called"
 
