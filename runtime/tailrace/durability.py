@@ -1,9 +1,21 @@
-"""Flushes files to the disk itself."""
+"""Flushes files to the disk itself, and tells whether one is still as it was."""
 
 import errno
 import os
 import sys
 from pathlib import Path
+
+Measure = tuple[int, int]  # A file's size and CRC-32.
+
+
+def measure(path: Path) -> Measure:
+    from zlib_ng.zlib_ng import crc32
+
+    size = checksum = 0
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(2**18):
+            size, checksum = size + len(block), crc32(block, checksum)
+    return size, checksum
 
 
 def flush_descriptor(descriptor: int) -> None:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from tailrace import partitions
 from tailrace.core.graph import Port
 from tailrace.core.records import Checkpoint
-from tailrace.durability import flush
+from tailrace.durability import Measure, flush, measure
 from tailrace.engine import frames
 from tailrace.engine.values import CannotStore
 from tailrace.errors import LogError, PermanentError, TailraceError, TransientError
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 Bucket = Mapping[str, Any] | None  # A profile's `checkpoints`.
 
-_BLOCK_BYTES = 2**18
 _BUCKET_FAULTS = (ConnectionError, PermanentError, TransientError)
 
 
@@ -52,9 +51,9 @@ class Checkpoints:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def adopt(self, file: Path, owner: str, measured: tuple[int, int] | None = None) -> Checkpoint:
+    def adopt(self, file: Path, owner: str, measured: Measure | None = None) -> Checkpoint:
         """Name a file by its content, so that no write, however late, changes what a name means."""
-        size, checksum = measured or _measure(file)
+        size, checksum = measured or measure(file)
         path = f"{self._within}/{owner}-{size:x}-{checksum:08x}{file.suffix}"
         if self._mirror:
             self._mirror.upload(path, file)
@@ -87,14 +86,14 @@ class Checkpoints:
 
     def is_intact(self, checkpoint: Checkpoint) -> bool:
         file, expected = self.state_folder / checkpoint.path, (checkpoint.size, checkpoint.crc32)
-        whole = file.is_file() and _measure(file) == expected
+        whole = file.is_file() and measure(file) == expected
         if not whole and self._mirror:
             try:
                 self.make_folder()
                 self._mirror.download(checkpoint.path, file)
             except _BUCKET_FAULTS as error:
                 raise LogError(f"{error} Then run the same id again.") from None
-            whole = file.is_file() and _measure(file) == expected
+            whole = file.is_file() and measure(file) == expected
         return whole and all(map(self.is_intact, partitions.read_list(file)))
 
     def trust(self, checkpoint: Checkpoint) -> None:
@@ -164,13 +163,3 @@ class Checkpoints:
             self.make_folder()
             self._mirror.download(path, file)
         return file
-
-
-def _measure(path: Path) -> tuple[int, int]:
-    from zlib_ng.zlib_ng import crc32
-
-    size = checksum = 0
-    with path.open("rb", buffering=0) as file:
-        while block := file.read(_BLOCK_BYTES):
-            size, checksum = size + len(block), crc32(block, checksum)
-    return size, checksum

@@ -16,6 +16,7 @@ from tailrace.assets.base import Spread
 from tailrace.core.events import QuarantineStarted
 from tailrace.core.graph import Port
 from tailrace.core.records import Rows
+from tailrace.durability import measure
 from tailrace.engine.activity import Activity
 from tailrace.engine.attempts import Fields
 from tailrace.engine.run import Run
@@ -151,7 +152,7 @@ def checker(activity: Activity, name: str) -> rows.Checker:
     def check_into(scans: Sequence[Scan], folder: Path) -> rows.Checked:
         valid_to, invalid_to = folder / valid, folder / invalid
         tally = rows.check(scans, contract, gates, valid_to=valid_to, invalid_to=invalid_to)
-        return rows.Checked(tally, valid_to, invalid_to)
+        return rows.Checked(tally, valid_to, invalid_to, (measure(valid_to), measure(invalid_to)))
 
     return check_into
 
@@ -169,8 +170,8 @@ def adopt(activity: Activity, name: str, checked: rows.Checked) -> Rows:
     versions.refuse_lost_versions(activity.run.plan, activity.planned.id, contract, checked)
     return Rows(
         contract=contract.name,
-        valid=checkpoints.adopt(checked.valid, f"{owner}.valid"),
-        invalid=checkpoints.adopt(checked.invalid, f"{owner}.invalid"),
+        valid=checkpoints.adopt(checked.valid, f"{owner}.valid", checked.measures[0]),
+        invalid=checkpoints.adopt(checked.invalid, f"{owner}.invalid", checked.measures[1]),
         **asdict(checked.tally),
     )
 

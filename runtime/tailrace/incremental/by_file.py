@@ -50,6 +50,8 @@ class FileReader(Reader):
             self.poll_seconds = 1.0  # Each listing is a request.
 
     def fullness(self, mark: Mark, size: Size) -> float | None:
+        if self._next:  # The last look saw it, and taking it looks again.
+            return 1
         mark, present, new = self._look(mark)
         ready = self._complete(new) or self._cut_short(mark, present)
         return len(ready) / size.files if ready or new.keys() <= self._open else None

@@ -48,9 +48,11 @@ class ReadAhead:
         with cleanup:
             if reading.exception():
                 return None
-            digests, (tally, valid, invalid) = reading.result()
-            moved = (file.rename(folder / file.name) for file in (valid, invalid))
-            return Ready(digests, Checked(tally, *moved))
+            digests, checked = reading.result()
+            valid, invalid = (
+                it.rename(folder / it.name) for it in (checked.valid, checked.invalid)
+            )
+            return Ready(digests, checked._replace(valid=valid, invalid=invalid))
 
     def close(self) -> None:
         self._is_closed = True

@@ -10,6 +10,7 @@ import polars as pl
 
 from tailrace import partitions
 from tailrace.assets.base import Scan
+from tailrace.durability import Measure
 from tailrace.rows.damage import naming_damage
 from tailrace.rows.faults import with_condition
 from tailrace.rows.streams import Branch, chained, fork
@@ -40,6 +41,7 @@ class Checked(NamedTuple):
     tally: Tally
     valid: Path
     invalid: Path
+    measures: tuple[Measure, Measure]  # Of those two files.
 
 
 Checker = Callable[[Sequence[Scan], Path], Checked]  # Writes in the folder that it is given.

@@ -110,8 +110,7 @@ def fork(frame: pl.LazyFrame, *branches: Branch) -> list[int]:
     The slowest branch sets the pace. polars' own fork, `cache`, would keep reading, and hold in
     memory all that a stalled writer has not taken.
     """
-    nothing = frame.collect_schema().to_frame()
-    followers = [_Follower(branch, branch.pick(nothing)) for branch in branches]
+    followers = [*map(_Follower, branches)]
 
     def share(batch: pl.DataFrame) -> bool:
         for follower in followers:
@@ -123,6 +122,8 @@ def fork(frame: pl.LazyFrame, *branches: Branch) -> list[int]:
 
     try:
         frame.sink_batches(share, engine="streaming", optimizations=KEEP_BRANCHES)
+        if not followers[0].has_columns:  # There was no batch to show them.
+            share(frame.collect_schema().to_frame())
         for follower in followers:
             follower.finish()
     finally:
@@ -138,29 +139,36 @@ def fork(frame: pl.LazyFrame, *branches: Branch) -> list[int]:
 class _Follower:
     """Gathers a branch's rows. Once they are many or all, it runs the branch in a thread."""
 
-    def __init__(self, branch: Branch, nothing: pl.DataFrame) -> None:
+    def __init__(self, branch: Branch) -> None:
         self.count = 0
         self.error: BaseException | None = None
         self.running: Future[None] | None = None
         self._branch = branch
-        self._gathered = self._nothing = nothing
+        self._gathered = pl.DataFrame()
         self._queue = Queue[pl.DataFrame | None](maxsize=1)
+
+    @property
+    def has_columns(self) -> bool:
+        return self._gathered.width > 0
 
     @property
     def is_full(self) -> bool:
         return _is_enough(self._gathered)
 
     def gather(self, batch: pl.DataFrame) -> None:
-        if (picked := self._branch.pick(batch)).height:
-            self.count += picked.height
-            self._gathered = self._gathered.vstack(picked) if self._gathered.height else picked
+        picked = self._branch.pick(batch)
+        self.count += picked.height
+        if not self._gathered.height:
+            self._gathered = picked
+        elif picked.height:
+            self._gathered = self._gathered.vstack(picked)
 
     def go_on(self) -> None:
         if self.running is None:
-            self.running = begin(self._run, frame_of(self._batches, self._nothing.schema))
+            self.running = begin(self._run, frame_of(self._batches, self._gathered.schema))
         if self.is_full:
             self._queue.put(self._gathered)
-            self._gathered = self._nothing
+            self._gathered = self._gathered.clear()
 
     def finish(self) -> None:
         if self.running is None:

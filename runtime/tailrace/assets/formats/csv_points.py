@@ -31,7 +31,7 @@ def points_are_in_doubt(file: TextFile, reader: CsvReader) -> bool:
     if not table.fraction_names:
         return False
     has_points = [
-        any(cell and _PLAIN_FRACTION.fullmatch(cell) for cell in top[name])
+        any(cell and _PLAIN_FRACTION.fullmatch(cell.strip()) for cell in top[name])
         for name in table.fraction_names
     ]
     # A column that the contract leaves out may hold anything, so it has a say only in default.

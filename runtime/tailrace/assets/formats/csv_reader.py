@@ -29,7 +29,7 @@ _OPEN_QUOTE = r' *"(?:[^"]|"")*'
 
 
 class _Row(NamedTuple):
-    cells: list[str | None]
+    cells: Sequence[str | None]
     size: int  # In bytes.
     is_quoted: bool  # Every cell is.
 
@@ -135,7 +135,7 @@ class CsvReader:
         # Without quotes there is no grammar to speak of, and a query would cost more than the file.
         try:
             return [
-                _Row([cell.strip() for cell in line.decode().split(separator)], len(line), False)
+                _Row(line.rstrip(b"\r\n").decode().split(separator), len(line), False)
                 for line in head.splitlines(keepends=True)[:_HEAD_LINES]
             ]
         except UnicodeDecodeError:

@@ -10,11 +10,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from zlib_ng.zlib_ng import crc32
-
 from tailrace.assets.base import FileInfo, Scan, Source, Tail
 from tailrace.assets.codec import Codec
 from tailrace.assets.layout import escaped, is_read_by, is_read_in_folder, is_visible, unescaped
+from tailrace.durability import measure
 from tailrace.errors import PermanentError, suggest
 
 if TYPE_CHECKING:
@@ -98,10 +97,7 @@ class LocalSource(Source):
         return found
 
     def digest(self) -> str:
-        checksum = size = 0
-        with self._path.open("rb") as file:
-            while block := file.read(2**18):
-                checksum, size = crc32(block, checksum), size + len(block)
+        size, checksum = measure(self._path)
         return f"{size:x}-{checksum:x}"
 
     def _tell_if_dangling(self, file: str) -> None:
