@@ -15,7 +15,8 @@ from pydantic import Field
 
 from tailrace import rows
 from tailrace.assets.base import Scan
-from tailrace.rows.streams import Branch, fork, frame_of
+from tailrace.rows.forks import Branch, fork
+from tailrace.rows.streams import chained, frame_of
 from tailrace_contracts import (
     Alias,
     ContractError,
@@ -367,3 +368,11 @@ def test_a_column_that_has_no_json_does_not_keep_a_row_from_its_rejection(bench,
     checked = bench.check(pl.DataFrame({"count": ["many"], "other": cells}), Counted)
     assert checked.codes == [(1, "INVALID_COUNT")]
     assert checked.rejects["raw"].item().startswith('{"count":"many","other":"<')
+
+
+@pytest.mark.parametrize("count", [3, 100])
+def test_chained_frames_can_be_counted_filtered_and_cut(count):
+    frame = chained([pl.LazyFrame({"n": [n, n], "text": "a"}) for n in range(count)])
+    assert frame.select(pl.len()).collect().item() == 2 * count
+    assert frame.filter(pl.col("n") == count - 1).select("text").collect().rows() == [("a",)] * 2
+    assert frame.head(3).collect()["n"].to_list() == [0, 0, 1]

@@ -13,7 +13,8 @@ from tailrace.assets.base import Scan
 from tailrace.durability import Measure
 from tailrace.rows.damage import naming_damage
 from tailrace.rows.faults import with_condition
-from tailrace.rows.streams import Branch, chained, fork
+from tailrace.rows.forks import Branch, fork
+from tailrace.rows.streams import chained
 from tailrace.rows.trials import naming_rule
 from tailrace.rows.verdicts import Verdicts
 from tailrace_contracts import Contract, Gate
