@@ -3,7 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from functools import partial
 from itertools import chain, islice
+from queue import SimpleQueue
 from typing import TypeVar
 
 import polars as pl
@@ -45,15 +47,15 @@ def begin(work: Callable[..., R], *arguments: object) -> Future[R]:
     A pool would be bounded, and would refuse work once the main thread has ended.
     """
     future = Future[R]()
-
-    def run() -> None:
-        try:
-            future.set_result(work(*arguments))
-        except BaseException as error:
-            future.set_exception(error)
-
-    start_thread_soon(run, lambda _: None, "tailrace-rows")
+    start_thread_soon(partial(_fulfil, future, work, *arguments), lambda _: None, "tailrace-rows")
     return future
+
+
+def _fulfil(future: Future[R], work: Callable[..., R], *arguments: object) -> None:
+    try:
+        future.set_result(work(*arguments))
+    except BaseException as error:
+        future.set_exception(error)
 
 
 def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -63,7 +65,7 @@ def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     if len(first) < 2:  # There is nothing to do meanwhile.
         yield from map(work, first)
         return
-    items, first = chain(iter(first), items), []  # Or they would be kept to the end.
+    items, first = chain(iter(first), _in_one_thread(items)), []  # Or they would be kept.
     threads, begun = min(pl.thread_pool_size(), _MOST_THREADS), deque[Future[R]]()
     for item in items:
         due = [begun.popleft().result()] if len(begun) == threads else []
@@ -71,6 +73,25 @@ def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         yield from due
     while begun:
         yield begun.popleft().result()
+
+
+def _in_one_thread(items: Iterator[T]) -> Iterator[T]:
+    """polars asks from one thread after another, and glibc would keep a few blocks for each."""
+    requests = SimpleQueue[Future[list[T]] | None]()
+
+    def serve() -> None:
+        for request in iter(requests.get, None):
+            _fulfil(request, list, islice(items, 1))
+
+    begin(serve)
+    try:
+        while True:
+            requests.put(request := Future[list[T]]())
+            if not (taken := request.result()):
+                return
+            yield taken.pop()
+    finally:
+        requests.put(None)
 
 
 def chained(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
