@@ -4,6 +4,7 @@ import json
 import time
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from threading import Event, Thread
 from typing import Annotated, Literal
 
 import annotated_types as at
@@ -15,6 +16,7 @@ from pydantic import Field
 
 from tailrace import rows
 from tailrace.assets.base import Scan
+from tailrace.rows.brakes import Brake
 from tailrace.rows.forks import Branch, fork
 from tailrace.rows.streams import chained, frame_of
 from tailrace_contracts import (
@@ -356,6 +358,18 @@ def test_a_slow_branch_holds_back_the_source():
     with pytest.raises(EOFError):
         fork(endless(read), *(Branch(lambda batch: batch, run) for run in (slow, quick)))
     assert max(leads) < 50 + 25 * pl.thread_pool_size()
+
+
+def test_a_brake_stops_its_source_while_a_branch_is_held_up():
+    flowing, given, brake = Event(), [], Brake()
+    brake.connect(flowing)
+    reader = Thread(target=given.extend, args=[brake.on([1, 2])])
+    reader.start()
+    reader.join(0.05)
+    assert given == []
+    flowing.set()
+    reader.join()
+    assert given == [1, 2]
 
 
 @pytest.mark.parametrize(

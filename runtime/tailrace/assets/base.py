@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from tailrace.incremental.readers import Reader
+    from tailrace.rows.brakes import Brake
     from tailrace_contracts import Column, Contract
 
 WriteMode = Literal["error", "overwrite", "overwrite_partitions", "append", "merge"]
@@ -42,6 +43,7 @@ class Scan(NamedTuple):
     first_row: int = 1  # The `source_row` of the frame's first row.
     notation: Notation | None = None  # None if the frame's types are the source's own.
     verify: Callable[[], None] | None = None  # Reads it through, and raises if it is damaged.
+    brake: Brake | None = None  # If the frame is read in Python, a batch at a time.
 
 
 class FileInfo(NamedTuple):

@@ -60,10 +60,11 @@ def check(
     for gate in gates:
         gate.verify(contract)
     verdicts = Verdicts(scans, contract)
+    brakes = [scan.brake for scan in scans if scan.brake]
     valid = Branch(verdicts.valid_in, lambda rows: write({valid_to: rows}))
     invalid = Branch(verdicts.rejected_in, lambda it: write({invalid_to: verdicts.explained(it)}))
     with naming_damage(scans), naming_rule(scans, contract):
-        valid_count, invalid_count = fork(verdicts.judged, valid, invalid)
+        valid_count, invalid_count = fork(verdicts.judged, valid, invalid, brakes=brakes)
     by_code = _by_code(invalid_to) if invalid_count else []
     return judge(valid_count, by_code, gates, partial(_try_condition, valid_to))
 

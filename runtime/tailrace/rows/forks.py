@@ -1,12 +1,14 @@
 """One query's batches, shared out among several others."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from queue import Queue
+from threading import Event
 from typing import NamedTuple
 
 import polars as pl
 
+from tailrace.rows.brakes import Brake
 from tailrace.rows.streams import KEEP_BRANCHES, begin, frame_of, is_enough
 
 
@@ -15,20 +17,27 @@ class Branch(NamedTuple):
     run: Callable[[pl.LazyFrame], object]  # One query, on all that it has picked.
 
 
-def fork(frame: pl.LazyFrame, *branches: Branch) -> list[int]:
+def fork(frame: pl.LazyFrame, *branches: Branch, brakes: Iterable[Brake] = ()) -> list[int]:
     """Compute a frame once for several branches, and give the number of rows that each picked.
 
     The slowest branch sets the pace. polars' own fork, `cache`, would keep reading, and hold in
     memory all that a stalled writer has not taken.
     """
-    followers = [*map(_Follower, branches)]
+    followers, flowing = [*map(_Follower, branches)], Event()
+    flowing.set()
+    for brake in brakes:
+        brake.connect(flowing)
 
     def share(batch: pl.DataFrame) -> bool:
         for follower in followers:
             follower.gather(batch)
         if any(follower.is_full for follower in followers):
-            for follower in followers:  # Each starts now, so that one which cannot is soon known.
-                follower.go_on()
+            flowing.clear()
+            try:
+                for follower in followers:  # Each starts now, so that one which cannot is known.
+                    follower.go_on()
+            finally:
+                flowing.set()
         return any(follower.error for follower in followers)  # True stops the query.
 
     try:

@@ -37,6 +37,7 @@ class Csv(Untyped, frozen=True, kw_only=True):
         from tailrace.assets.formats.csv_points import points_are_in_doubt
         from tailrace.assets.formats.csv_reader import CsvReader
         from tailrace.assets.formats.table import with_nulls
+        from tailrace.rows.brakes import Brake
         from tailrace.rows.streams import frame_of
 
         file = TextFile(path, self.encoding)
@@ -50,8 +51,10 @@ class Csv(Untyped, frozen=True, kw_only=True):
             unescape=self.escape_formulas,
         )
         commas_seen = not self.decimal and points_are_in_doubt(file, reader)
-        frame = with_nulls(frame_of(reader.batches, reader.schema), self.null_values)
-        return Scan(frame, notation=self._notation(commas_seen=commas_seen))
+        brake = Brake()
+        cells = frame_of(lambda: brake.on(reader.batches()), reader.schema)
+        notation = self._notation(commas_seen=commas_seen)
+        return Scan(with_nulls(cells, self.null_values), notation=notation, brake=brake)
 
     def _encode(self, frame: pl.LazyFrame, file: IO[bytes]) -> None:
         from tailrace.assets.formats.csv_writer import refuse_lookalikes, spelt

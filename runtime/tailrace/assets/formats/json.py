@@ -26,12 +26,14 @@ class JsonLines(Untyped, frozen=True, kw_only=True):
 
     def _scan(self, path: Path, contract: Contract, scratch: Path) -> Scan:
         from tailrace.assets.formats.json_reader import has_decimal_commas, tabulated
+        from tailrace.rows.brakes import Brake
 
         file = TextFile(path, self.encoding)
         commas_seen = not self.decimal and has_decimal_commas(self._batches(file), file, contract)
         notation = self._notation(exact=True, commas_seen=commas_seen)
-        frame = tabulated(lambda: self._batches(file), file, contract, notation)
-        return Scan(frame, notation=notation)
+        brake = Brake()
+        frame = tabulated(lambda: brake.on(self._batches(file)), file, contract, notation)
+        return Scan(frame, notation=notation, brake=brake)
 
     def _batches(self, file: TextFile) -> Iterator[pl.DataFrame]:
         from tailrace.assets.formats.json_reader import lines_of
