@@ -362,7 +362,7 @@ def test_a_slow_branch_holds_back_the_source():
 
 def test_a_brake_stops_its_source_while_a_branch_is_held_up():
     flowing, given, brake = Event(), [], Brake()
-    brake.connect(flowing)
+    brake.flowing = flowing
     reader = Thread(target=given.extend, args=[brake.on([1, 2])])
     reader.start()
     reader.join(0.05)

@@ -142,8 +142,6 @@ def combine(
 
     from tailrace.rows.streams import chained
 
-    if not held:
-        return incoming
     kept = chained(held)
     if keys:
         replaced = incoming.select(map(pl.col, keys))

@@ -10,14 +10,10 @@ T = TypeVar("T")
 class Brake:
     """Lets that consumer stop the source at once."""
 
-    def __init__(self) -> None:
-        self._flowing: Event | None = None
-
-    def connect(self, flowing: Event) -> None:
-        self._flowing = flowing
+    flowing: Event | None = None  # The consumer's, once there is one.
 
     def on(self, batches: Iterable[T]) -> Iterator[T]:
         for batch in batches:
-            if self._flowing:
-                self._flowing.wait()
+            if self.flowing:
+                self.flowing.wait()
             yield batch

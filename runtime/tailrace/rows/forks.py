@@ -26,7 +26,7 @@ def fork(frame: pl.LazyFrame, *branches: Branch, brakes: Iterable[Brake] = ()) -
     followers, flowing = [*map(_Follower, branches)], Event()
     flowing.set()
     for brake in brakes:
-        brake.connect(flowing)
+        brake.flowing = flowing
 
     def share(batch: pl.DataFrame) -> bool:
         for follower in followers:

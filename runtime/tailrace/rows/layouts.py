@@ -28,10 +28,8 @@ class Form:
     where: str = field(compare=False)  # Only for errors.
 
     @classmethod
-    def of(cls, scan: Scan) -> Self:
-        return cls(
-            tuple(scan.frame.collect_schema().items()), scan.notation, scan.file or "The data"
-        )
+    def of(cls, scan: Scan, schema: pl.Schema) -> Self:
+        return cls(tuple(schema.items()), scan.notation, scan.file or "The data")
 
 
 class Layout:

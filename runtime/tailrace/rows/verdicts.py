@@ -40,11 +40,11 @@ class Verdicts:
         self._contract = contract
         self._names = [column.name for column in contract.columns]
         # A frame with no columns at all is how many programs say "no rows".
-        scans = [scan for scan in scans if scan.frame.collect_schema()]
-        scans = numbers.with_shared_commas(scans) or [
-            Scan(pl.LazyFrame(schema=schema_of(contract)))
-        ]
-        forms = [*map(Form.of, scans)]
+        found = [(scan, schema) for scan in scans if (schema := scan.frame.collect_schema())]
+        if not found:
+            found = [(Scan(pl.LazyFrame(schema=(own := schema_of(contract)))), own)]
+        scans = numbers.with_shared_commas([scan for scan, _ in found])
+        forms = [*map(Form.of, scans, (schema for _, schema in found))]
         self._cells = cells = _cells(contract, *dict.fromkeys(forms))
         self.faults = [*cells.faults]  # In the order that decides a row's `reason_code`.
         frames = [
